@@ -1,0 +1,1 @@
+"""Datasets in every format, and the images and masks in them."""

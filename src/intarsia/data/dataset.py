@@ -1,0 +1,175 @@
+"""A dataset in any format, with its classes settled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from intarsia.classes import Array, Classes
+from intarsia.console import track
+from intarsia.data.discovery import Census, discover
+from intarsia.data.encoding import Encoding
+from intarsia.data.formats import recognise
+from intarsia.data.images import open_image, upright
+from intarsia.data.layout import SPLIT_WORDS, SPLITS, Layout, Problem, Sample, Tree
+from intarsia.data.lists import apply_lists
+from intarsia.data.masks import MaskValues, class_counts
+from intarsia.data.tables import ClassTable, Entry, read_table
+from intarsia.errors import FileError, IntarsiaError, unknown
+from intarsia.files import PathLike, list_files
+from intarsia.parallel import or_error, thread_map
+
+MOST_ERRORS_SHOWN = 5
+CHUNK = 8
+
+
+@dataclass
+class Dataset:
+    root: Path
+    format: str
+    samples: list[Sample]
+    encoding: Encoding
+    counts: dict[str, Array]  # pixels per class of each sample whose mask is sound, by name
+    mask_shapes: dict[str, tuple[int, ...]]
+    problems: list[Problem]
+
+    @property
+    def classes(self) -> Classes:
+        return self.encoding.classes
+
+    @property
+    def splits(self) -> list[str]:
+        present = {sample.split for sample in self.samples}
+        return [split for split in SPLITS if split in present]
+
+    def select(self, split: str) -> list[Sample]:
+        """The samples of `train`, `val`, `test` or `all`."""
+        if split == "all":
+            return self.samples
+        if SPLIT_WORDS.get(split) not in self.splits:
+            raise IntarsiaError(f"{self.root}: {unknown('split', split, [*self.splits, 'all'])}")
+        return [sample for sample in self.samples if sample.split == SPLIT_WORDS[split]]
+
+    def count_table(self, samples: Sequence[Sample]) -> Array:
+        """(samples, classes) pixel counts."""
+        blank = np.zeros(len(self.classes), np.int64)
+        return np.array([self.counts.get(sample.name, blank) for sample in samples]).reshape(-1, len(blank))
+
+    def read_mask(self, sample: Sample, shape: tuple[int, ...]) -> Array:
+        """The class indices that go with the upright image of this shape."""
+        mask = self.encoding.decode(sample.read_raw_mask(), sample.annotation)
+        return upright(mask, mask_orientation(sample, mask.shape, shape))
+
+    def read(self, sample: Sample) -> tuple[Array, Array]:
+        image = sample.read_image()
+        return image, self.read_mask(sample, image.shape)
+
+    def require_sound(self, split: str = "all") -> None:
+        relevant = [p for p in self.problems if split == "all" or p.split in (None, SPLIT_WORDS.get(split))]
+        raise_errors(self.root, relevant)
+
+
+def mask_orientation(sample: Sample, mask_shape: tuple[int, ...], image_shape: tuple[int, ...]) -> int:
+    """1, or the photo's EXIF orientation if the labelling tool ignored it. Any other mismatch is an error."""
+    if mask_shape[:2] == image_shape[:2]:
+        return 1
+    with open_image(sample.image, sample.image_content()) as image:
+        if image.stored_shape == mask_shape[:2]:
+            return image.orientation
+    raise FileError(
+        sample.annotation,
+        f"has the size {mask_shape[1]}×{mask_shape[0]}, but its image {sample.name} is "
+        f"{image_shape[1]}×{image_shape[0]}. Export both at one size.",
+    )
+
+
+def raise_errors(root: Path, problems: Sequence[Problem]) -> None:
+    if errors := [str(problem) for problem in problems if problem.severity == "error"]:
+        if len(errors) > MOST_ERRORS_SHOWN:
+            errors[MOST_ERRORS_SHOWN:] = [f"Run `intarsia check {root}` to see all {len(errors)} errors."]
+        raise IntarsiaError("\n".join(errors))
+
+
+class UnreadableDataError(IntarsiaError):
+    """No dataset could be made. `problems` holds everything found up to that point."""
+
+    def __init__(self, format: str, images: int, problems: list[Problem]) -> None:
+        errors = [str(problem) for problem in problems if problem.severity == "error"]
+        super().__init__("\n".join(errors[:MOST_ERRORS_SHOWN]))
+        self.format, self.images, self.problems = format, images, problems
+
+
+def open_dataset(
+    data: PathLike | Dataset,
+    *,
+    format: str | None = None,
+    classes: PathLike | Sequence[str] | None = None,
+    void: Sequence[str | int] | str | int = (),
+) -> Dataset:
+    """Recognise a folder and find its classes. The options override the guesses; see docs/data.md."""
+    if isinstance(data, Dataset):
+        return data
+    root = Path(data)
+    if not root.is_dir():
+        raise FileError(root, "is not a folder. Give the folder that holds the images and their labels.")
+    if not (files := list_files(root)):
+        raise FileError(root, "is empty. Give the folder that holds the images and their labels.")
+    tree = Tree(root, files, _given_table(classes), forced=format is not None)
+    ignored = str(void).split(",") if isinstance(void, str | int) else [str(word) for word in void]
+    layout = Layout("unknown")
+    try:
+        layout = recognise(tree, format)
+        apply_lists(tree, layout)
+        return _settle_classes(root, layout, [word.strip() for word in ignored])
+    except FileError as error:
+        problems = [*layout.problems, Problem.of("unreadable", error)]
+        raise UnreadableDataError(layout.format, len(layout.samples), problems) from None
+
+
+def _given_table(classes: PathLike | Sequence[str] | None) -> ClassTable | None:
+    if classes is None:
+        return None
+    if isinstance(classes, Sequence) and (not isinstance(classes, str) or "," in classes):
+        names = classes.split(",") if isinstance(classes, str) else classes
+        return ClassTable(tuple(Entry(name.strip()) for name in names if name.strip()), "--classes")
+    if table := read_table(Path(classes)):
+        return table
+    raise FileError(Path(classes), "lists no classes. Give one name on each line.")
+
+
+def _settle_classes(root: Path, layout: Layout, void: list[str]) -> Dataset:
+    found = thread_map(or_error(lambda sample: sample.read_raw_mask().census()), layout.samples, chunk=CHUNK)
+    readable: list[Sample] = []
+    masks: list[MaskValues] = []
+    for sample, result in zip(layout.samples, track(found, "Reading masks", len(layout.samples)), strict=True):
+        if isinstance(result, FileError):
+            layout.problems.append(Problem.of("unreadable", result, sample.split))
+        else:
+            readable.append(sample)
+            masks.append(result)
+    if not masks:
+        raise FileError(root, f"has no readable pair of an image and its labels, read as {layout.format}.")
+    if layout.refine:
+        layout.refine(layout, masks)
+    census = Census(root, [sample.annotation for sample in readable], masks, lambda at: readable[at].read_raw_mask())
+    encoding = discover(census, layout.table, void)
+
+    counts = {}
+    for sample, mask in zip(readable, masks, strict=True):
+        try:
+            counts[sample.name] = _count(encoding, sample, mask)
+        except FileError as error:
+            layout.problems.append(Problem.of("stray value", error, sample.split))
+    shapes = {sample.name: mask.shape for sample, mask in zip(readable, masks, strict=True)}
+    if any(sample.split for sample in layout.samples):
+        layout.samples = [sample if sample.split else replace(sample, split="train") for sample in layout.samples]
+    return Dataset(root, layout.format, layout.samples, encoding, counts, shapes, layout.problems)
+
+
+def _count(encoding: Encoding, sample: Sample, mask: MaskValues) -> Array:
+    classes = len(encoding.classes)
+    if not mask.complete:
+        return class_counts(encoding.decode(sample.read_raw_mask(), sample.annotation), classes)
+    indices = encoding.translate(mask, sample.annotation)
+    return np.bincount(indices, mask.counts, classes)[:classes].astype(np.int64)

@@ -1,0 +1,45 @@
+"""Cityscapes: 19 of its label ids are classes, and the rest are void."""
+
+from intarsia.data.formats.folders import add_pairs
+from intarsia.data.layout import Layout, Tree, stem_of
+from intarsia.data.tables import ClassTable, Entry
+
+TABLE = ClassTable(
+    (
+        Entry("road", 7, (128, 64, 128)),
+        Entry("sidewalk", 8, (244, 35, 232)),
+        Entry("building", 11, (70, 70, 70)),
+        Entry("wall", 12, (102, 102, 156)),
+        Entry("fence", 13, (190, 153, 153)),
+        Entry("pole", 17, (153, 153, 153)),
+        Entry("traffic light", 19, (250, 170, 30)),
+        Entry("traffic sign", 20, (220, 220, 0)),
+        Entry("vegetation", 21, (107, 142, 35)),
+        Entry("terrain", 22, (152, 251, 152)),
+        Entry("sky", 23, (70, 130, 180)),
+        Entry("person", 24, (220, 20, 60)),
+        Entry("rider", 25, (255, 0, 0)),
+        Entry("car", 26, (0, 0, 142)),
+        Entry("truck", 27, (0, 0, 70)),
+        Entry("bus", 28, (0, 60, 100)),
+        Entry("train", 31, (0, 80, 100)),
+        Entry("motorcycle", 32, (0, 0, 230)),
+        Entry("bicycle", 33, (119, 11, 32)),
+    ),
+    "Cityscapes",
+    others_void=True,
+)
+
+
+def find(tree: Tree) -> Layout | None:
+    def by_frame(ending: str) -> dict[str, str]:
+        return {stem_of(name).removesuffix(ending): name for name in tree.images if stem_of(name).endswith(ending)}
+
+    images, masks = by_frame("_leftImg8bit"), by_frame("_gtFine_labelIds")
+    if not masks:
+        return None
+    layout = Layout("cityscapes", table=tree.given_table or TABLE)
+    pairs = {name: masks[frame] for frame, name in images.items() if frame in masks}
+    finely_labelled = [name for name in images.values() if "train_extra/" not in name]
+    add_pairs(layout, tree, pairs, finely_labelled, list(masks.values()))
+    return layout

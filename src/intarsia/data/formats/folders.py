@@ -1,0 +1,138 @@
+"""Images and mask files that pair by stem, in any arrangement of folders. Roboflow's mask export is one."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
+
+from intarsia.data.layout import SPLIT_WORDS, Layout, Sample, Tree, common_start, folder_of, split_of, stem_of, words
+from intarsia.errors import some
+
+MASK_WORDS = {
+    *("mask", "masks", "label", "labels", "lbl", "annot", "annots", "annotation", "annotations", "ann", "anno"),
+    *("gt", "gts", "groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "semantic"),
+    *("target", "targets", "trimap", "trimaps", "manual", "matte", "mattes", "标签", "标注"),
+}
+IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "input", "inputs", "frames"}
+FILLER_WORDS = {"dir", "ground", "data", "original", "raw"}
+MASK_AFFIX = re.compile(
+    r"^(mask|label|gt|seg)[_-]|[_. -](masks?|labels?|gt|seg|segmentation|annot|anno|annotation|matte)$", re.IGNORECASE
+)
+# Too common in ordinary names to mark a mask by themselves, but they do not stop a pairing.
+WEAK_AFFIX = re.compile(
+    r"^(image|img)[_-]|[_. -](l|p|m|lab|manual1|1stho|pixels0|sat|img|image|rgb|training|test)$", re.IGNORECASE
+)
+LOSSLESS_FIRST = (".png", ".gif", ".bmp", ".tif", ".tiff")
+
+
+def find(tree: Tree) -> Layout | None:
+    top = common_start(*{tuple(name.split("/")[:-1]) for name in tree.images})
+    masks = [name for name in tree.images if _in_mask_folder(folder_of(name), top) or MASK_AFFIX.search(stem_of(name))]
+    marked = set(masks)
+    images = [name for name in tree.images if name not in marked]
+    pairs = pair_files(images, masks)
+    pairs |= _pair_siblings(name for name in images if name not in pairs)
+    if not pairs and not (masks and images):
+        return None
+    layout = Layout("folders")
+    add_pairs(layout, tree, pairs, images, masks)
+    layout.table = tree.table if pairs else None
+    return layout
+
+
+@lru_cache(maxsize=4096)
+def _in_mask_folder(folder: str, top: int) -> bool:
+    """The innermost telling name decides. The `top` folders above every file tell nothing."""
+    for part in reversed(folder.split("/")[top:]):
+        if MASK_WORDS.intersection(words(part)):
+            return True
+        if IMAGE_WORDS.intersection(words(part)):
+            return False
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _place(folder: str) -> tuple[str, ...]:
+    """What is left of a folder's names without the words for roles, so that `a/images` and `a/masks` are alike."""
+    roles = MASK_WORDS | IMAGE_WORDS | FILLER_WORDS
+    return tuple(sorted(SPLIT_WORDS.get(word, word) for word in words(folder) if word not in roles))
+
+
+def _bare_stem(name: str) -> str:
+    return WEAK_AFFIX.sub("", MASK_AFFIX.sub("", stem_of(name))).casefold()
+
+
+def _inner_stem(name: str) -> str:
+    """`a.jpg.png` is the mask of `a.jpg`."""
+    return re.sub(r"[._](jpe?g|png|tiff?|bmp)$", "", _bare_stem(name))
+
+
+def pair_files(images: list[str], labels: list[str]) -> dict[str, str]:
+    """Each image's label file. Stricter likenesses go first, and a likeness counts only if it is one to one."""
+    stems: list[Callable[[str], str]] = [stem_of, lambda name: MASK_AFFIX.sub("", stem_of(name)), _inner_stem]
+    places: list[Callable[[str], Hashable]] = [str, _place, split_of, lambda folder: None]
+    pairs: dict[str, str] = {}
+    for place in places:
+        for stem in stems:
+            groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+            for side, names in enumerate((images, labels)):
+                for name in names:
+                    groups[place(folder_of(name)), stem(name)][side].append(name)
+            for ours, theirs in groups.values():
+                if len(ours) == len(theirs) == 1 and _same_split(ours[0], theirs[0]):
+                    pairs[ours[0]] = theirs[0]
+            used = set(pairs.values())
+            images, labels = [n for n in images if n not in pairs], [n for n in labels if n not in used]
+            if not images or not labels:
+                return pairs
+    return pairs
+
+
+def _same_split(image: str, label: str) -> bool:
+    return len({split_of(folder_of(image)), split_of(folder_of(label))} - {None}) < 2
+
+
+def _pair_siblings(names: Iterable[str]) -> dict[str, str]:
+    """`x.jpg` beside `x.png`."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[folder_of(name), stem_of(name)].append(name)
+
+    def rank(name: str) -> int:
+        suffix = os.path.splitext(name)[1].lower()
+        return LOSSLESS_FIRST.index(suffix) if suffix in LOSSLESS_FIRST else len(LOSSLESS_FIRST)
+
+    twins = [sorted(group, key=rank) for group in groups.values() if len(group) == 2]
+    return {image: mask for mask, image in twins if rank(mask) < rank(image)}
+
+
+def add_pairs(layout: Layout, tree: Tree, pairs: dict[str, str], images: list[str], masks: list[str]) -> None:
+    """Make samples of the pairs, and report every file that is in none."""
+    for image, mask in sorted(pairs.items()):
+        split = split_of(folder_of(image)) or split_of(folder_of(mask))
+        layout.samples.append(Sample(image, tree.root / image, tree.root / mask, split))
+    used = {*pairs, *pairs.values()}
+    report_unpaired(layout, tree, images, used, "has no mask. Add one with the same stem, or remove the image.")
+    report_unpaired(layout, tree, masks, used, "is a mask without an image. Add the image, or remove the mask.")
+
+
+def report_unpaired(layout: Layout, tree: Tree, names: list[str], used: set[str], message: str) -> None:
+    """An error for each unused file among used ones, and one warning for a folder that is not used at all."""
+    active = {folder_of(name) for name in used}
+    idle = defaultdict(list)
+    for name in names:
+        if name in used:
+            continue
+        folder = folder_of(name)
+        if folder in active or not used or (split_of(folder) in ("train", "val") and not _is_extra(folder, active)):
+            layout.error("unpaired", tree.root / name, message, split_of(folder))
+        else:
+            idle[folder].append(name.rpartition("/")[2])
+    for folder, files in idle.items():
+        layout.warn("unpaired", tree.root / folder, f"is not used: nothing pairs with {some(files, 3)}.")
+
+
+def _is_extra(folder: str, active: set[str]) -> bool:
+    """Whether the folder's split has pairs elsewhere, as with depth maps or previews beside the masks."""
+    return any(split_of(other) == split_of(folder) for other in active)

@@ -1,0 +1,44 @@
+"""The one exception for mistakes that a user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+MOST_CHOICES_LISTED = 60
+
+
+class IntarsiaError(Exception):
+    """Bad input. The message names the file, the cause and the remedy."""
+
+
+class FileError(IntarsiaError):
+    """Bad input that one file is to blame for."""
+
+    def __init__(self, file: Path | str, cause: str) -> None:
+        super().__init__(file, cause)
+        self.file, self.cause = file, cause
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}"
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> IntarsiaError:
+    choices = list(choices)
+    message = f"Unknown {what} '{name}'."
+    if nearest := get_close_matches(str(name), choices, n=1, cutoff=0.5):
+        message += f" Did you mean '{nearest[0]}'?"
+    if len(choices) <= MOST_CHOICES_LISTED:
+        message += f" Choose from: {', '.join(choices)}."
+    return IntarsiaError(message)
+
+
+def require_choice(what: str, name: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if name not in choices:
+        raise unknown(what, name, choices)
+
+
+def some(items: Iterable[object], most: int = 6) -> str:
+    """The first few items, for a message."""
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
