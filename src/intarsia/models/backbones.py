@@ -1,0 +1,99 @@
+"""timm's convolutional networks as feature extractors."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import timm
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from intarsia.console import silenced
+from intarsia.errors import IntarsiaError, unknown
+from intarsia.models.blocks import IMAGENET_MEAN, IMAGENET_STD, Network
+
+OutputStride = Literal[8, 16, 32]
+Rates = tuple[Annotated[int, Field(ge=1, le=256)], ...]
+Width = Annotated[int, Field(ge=1, le=2048)]
+
+
+def load_timm(name: str, pretrained: bool, **settings: Any) -> Any:
+    try:
+        with silenced("timm"):  # it lists the classifier's weights, which a backbone has no use for
+            return timm.create_model(name, pretrained=pretrained, **settings)
+    except Exception as error:
+        if not pretrained:
+            raise
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise IntarsiaError(
+            f"The pretrained weights of '{name}' could not be loaded: {cause}\n"
+            "Check the connection to huggingface.co, or pass --no-pretrained to start from random weights."
+        ) from error
+
+
+def _can_give(name: str, output_stride: int) -> bool:
+    try:
+        with torch.device("meta"):
+            strides = load_timm(name, False, features_only=True, output_stride=output_stride).feature_info.reduction()
+    except Exception:  # timm's families refuse in different ways
+        return False
+    return strides[-1] == output_stride and {4, 8, min(16, output_stride)} <= set(strides)
+
+
+def _require_usable(name: str, output_stride: int) -> None:
+    if not timm.is_model(name):
+        raise unknown("backbone", name, timm.list_models())
+    if "." in name and name not in (tagged := timm.list_pretrained(f"{name.partition('.')[0]}.*")):
+        raise unknown("backbone", name, tagged)
+    if not _can_give(name, output_stride):
+        others = [str(stride) for stride in (8, 16, 32) if _can_give(name, stride)]
+        remedy = f"Choose output_stride from: {', '.join(others)}." if others else "Choose one such as resnet50."
+        raise IntarsiaError(f"The backbone '{name}' cannot give output stride {output_stride}. {remedy}")
+
+
+class BackboneNetwork(Network):
+    """A network on a timm backbone, whose features it takes at 1/4, at 1/8, at 1/16 if it goes deeper, and at the end."""
+
+    def attach_backbone(
+        self, name: str, channels: int, pretrained: bool, output_stride: int, multi_grid: Sequence[int] | None
+    ) -> list[int]:
+        """Gives the channel counts of those features. A `multi_grid` of None is (1, 2, 4) on a ResNet."""
+        _require_usable(name, output_stride)
+        self.backbone = load_timm(name, pretrained, features_only=True, in_chans=channels, output_stride=output_stride)
+        strides, widths = self.backbone.feature_info.reduction(), self.backbone.feature_info.channels()
+        self.taps = [strides.index(stride) for stride in (4, 8, 16) if stride < max(16, output_stride)] + [-1]
+        self.output_stride, self.is_pretrained = output_stride, pretrained
+        metadata = self.backbone.pretrained_cfg
+        self.normalisation = metadata.get("mean", IMAGENET_MEAN), metadata.get("std", IMAGENET_STD)
+        self.multi_grid = ((1, 2, 4) if hasattr(self.backbone, "layer4") else ()) if multi_grid is None else multi_grid
+        if self.multi_grid:
+            dilate(self.last_resnet_stage("multi_grid", "multi_grid=[]"), 32 // output_stride, self.multi_grid)
+        return [widths[tap] for tap in self.taps]
+
+    def last_resnet_stage(self, option: str, without: str) -> nn.Sequential:
+        if not hasattr(self.backbone, "layer4"):
+            raise IntarsiaError(f"The option {option} needs a ResNet backbone. Choose one, or set {without}.")
+        return self.backbone.layer4
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        features = self.backbone(images)
+        return [features[tap] for tap in self.taps]
+
+    def backbone_layers(self, up_to_stride: int | None = None) -> list[nn.Module]:
+        if up_to_stride is None:
+            return [self.backbone]
+        stages = [info["module"] for info in self.backbone.feature_info.info if info["reduction"] == up_to_stride]
+        # timm flattens some families' module paths with underscores, and may tap inside a block.
+        prefixes = tuple(f"{stage}.".replace("_", ".") for stage in stages[:1])
+        layers = list(self.backbone.named_modules())
+        inside = [at for at, (name, _) in enumerate(layers) if f"{name}.".replace("_", ".").startswith(prefixes)]
+        return [layer for _, layer in layers[: max(inside, default=-1) + 1] if list(layer.parameters(recurse=False))]
+
+
+def dilate(stage: nn.Sequential, rate: int, multi_grid: Sequence[int]) -> None:
+    """Give the 3×3 convolutions of a ResNet stage's blocks the dilations `rate × multi_grid`."""
+    for at, block in enumerate(stage):
+        dilation = rate * (multi_grid[min(at, len(multi_grid) - 1)] if multi_grid else 1)
+        for layer in block.modules():
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                layer.dilation = layer.padding = (dilation, dilation)
