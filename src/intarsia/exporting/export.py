@@ -1,0 +1,83 @@
+"""`export`: one ONNX file, written only if it is proven to be the same model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from intarsia.classes import Array
+from intarsia.data.dataset import Dataset, open_dataset
+from intarsia.data.layout import spread
+from intarsia.errors import FileError, IntarsiaError
+from intarsia.exporting.graph import onnx_bytes
+from intarsia.files import PathLike, require_absent, write_file
+from intarsia.inference.engines import OnnxRuntimeEngine
+from intarsia.inference.inputs import made_up_image
+from intarsia.inference.predictor import Model, Settings
+from intarsia.inference.torch_engine import TorchEngine
+from intarsia.runs import model_file, select_samples
+from intarsia.weights import read_network
+
+LEAST_AGREEMENT = 0.999  # rounding decides a few pixels where two classes tie
+IMAGES_COMPARED, IMAGES_CALIBRATED = 8, 64
+SYNTHETIC_SHAPES = ((97, 131), (256, 192), (360, 480))
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    agreement: float  # the share of pixels on which the float ONNX model and PyTorch agree
+    miou_before: float | None = None  # these three for int8, on validation
+    miou_after: float | None = None
+    float_layers: int | None = None
+
+
+def export(
+    model: PathLike,
+    *,
+    out: PathLike,
+    int8: bool = False,
+    data: PathLike | Dataset | None = None,
+    max_loss: float = 0.5,
+    overwrite: bool = False,
+    **data_options: Any,
+) -> Exported:
+    """`data` gives real images for the comparison. `int8` needs it, and may lose `max_loss` points of mIoU."""
+    out, file = Path(out), model_file(Path(model))
+    if out.suffix != ".onnx":
+        raise FileError(out, "does not end in .onnx. Give --out a file name such as model.onnx.")
+    require_absent([out], overwrite and out.resolve() != file.resolve())
+    if int8 and data is None:
+        raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")
+    dataset = None if data is None else open_dataset(data, **data_options)
+    card, module = read_network(file)
+    content = onnx_bytes(card, module.state_dict())
+
+    if dataset:
+        images = (sample.read_image() for sample in spread(dataset.samples, IMAGES_COMPARED))
+    else:
+        images = (made_up_image(card.preprocessing, shape) for shape in SYNTHETIC_SHAPES)
+    engines = TorchEngine(module, torch.device("cpu")), OnnxRuntimeEngine(content)
+    agreement = _agreement(*(Model(card, engine) for engine in engines), images=images)
+    if agreement < LEAST_AGREEMENT:
+        raise FileError(out, f"was not written: its masks agree with PyTorch's on only {agreement:.2%} of the pixels.")
+    result = Exported(out, agreement)
+    if int8 and dataset:
+        from intarsia.exporting.int8 import quantise
+
+        dataset.require_sound()
+        train, val = (select_samples(dataset, split, file) for split in ("train", "val"))
+        content, *figures = quantise(card, content, dataset, spread(train, IMAGES_CALIBRATED), val, max_loss / 100)
+        result = Exported(out, agreement, *figures)
+    write_file(out, content, durable=True)
+    return result
+
+
+def _agreement(first: Model, second: Model, images: Iterator[Array]) -> float:
+    same = total = 0
+    for image in images:
+        one, other = (model.segment(image, "an image of --data", Settings()).mask for model in (first, second))
+        same, total = same + int((one == other).sum()), total + one.size
+    return same / total

@@ -1,0 +1,69 @@
+"""A network as ONNX. Tracing is slow, so it is done once for an architecture, and weights are filled in later."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor
+
+from intarsia.card import CARD_KEY, Card
+from intarsia.console import silenced
+from intarsia.inference.onnx_file import sealed
+from intarsia.weights import blank_network
+
+OPSET = 18
+MOST_GRAPHS_KEPT = 8
+_graphs: dict[str, bytes] = {}
+
+
+def traced_graph(card: Card) -> onnx.ModelProto:
+    """The graph for any batch and image size. Its weights keep their PyTorch names, and their values are arbitrary."""
+    key = json.dumps([card.model, card.options, len(card.classes), card.preprocessing.bands], sort_keys=True)
+    if key not in _graphs:
+        if len(_graphs) == MOST_GRAPHS_KEPT:
+            del _graphs[next(iter(_graphs))]
+        _graphs[key] = _trace(card).SerializeToString()
+    return onnx.load_from_string(_graphs[key])
+
+
+def _trace(card: Card) -> onnx.ModelProto:
+    from onnx_ir.passes import common
+
+    with torch.random.fork_rng([]):
+        module = blank_network(card).eval()
+    example = torch.zeros(2, card.preprocessing.bands, 5 * card.preprocessing.multiple, 7 * card.preprocessing.multiple)
+    sizes = {0: "batch", 2: "height", 3: "width"}
+    with warnings.catch_warnings(action="ignore"), silenced("torch.onnx", "onnx_ir", "onnxscript"):
+        names = {"input_names": ["image"], "output_names": ["scores"]}
+        settings: dict[str, Any] = {"dynamic_shapes": (sizes,), "opset_version": OPSET, "optimize": False, **names}
+        program = torch.onnx.export(module, (example,), verbose=False, **settings)
+        assert program is not None
+        # As inputs, the weights are safe from the optimiser, which would fold their present values into the graph.
+        common.AddInitializersToInputsPass()(program.model)
+        program.optimize()
+        common.RemoveInitializersFromInputsPass()(program.model)
+        common.ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with this machine's paths
+    graph = program.model_proto
+    del graph.graph.value_info[:]
+    for value in (*graph.graph.input, *graph.graph.output, *graph.graph.initializer):
+        del value.metadata_props[:]
+    scores = graph.graph.output[0].type.tensor_type.shape.dim
+    scores[2].dim_param, scores[3].dim_param = "rows", "columns"
+    return graph
+
+
+def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
+    onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
+    graph.producer_name, graph.producer_version = "intarsia", ""
+    return sealed(graph.SerializeToString())
+
+
+def onnx_bytes(card: Card, weights: Mapping[str, Tensor]) -> bytes:
+    graph = traced_graph(card)
+    for tensor in graph.graph.initializer:
+        if tensor.name in weights:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(weights[tensor.name].detach().cpu().numpy(), tensor.name))
+    return with_card(graph, card)

@@ -1,0 +1,1 @@
+"""One predictor (prepare, engine, decode) over interchangeable engines."""

@@ -1,0 +1,106 @@
+"""Everything that can be predicted on: files, folders, videos, cameras, arrays and PIL images."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from intarsia.card import Preprocessing
+from intarsia.classes import Array
+from intarsia.data.images import (
+    as_pixels,
+    is_image_name,
+    orientation_of,
+    picture_values,
+    read_image,
+    require_size,
+    upright,
+)
+from intarsia.data.pixels import resize
+from intarsia.errors import FileError, IntarsiaError
+from intarsia.files import PathLike, list_files, unique_stems
+from intarsia.inference.video import Video, is_video_name
+
+Source = PathLike | Array | Image.Image | int
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    source: str | int  # a file or a camera
+    name: str  # relative to the folder that was given
+    stem: str  # of its outputs
+
+    @property
+    def is_video(self) -> bool:
+        return isinstance(self.source, int) or is_video_name(self.source)
+
+
+def list_inputs(sources: Sequence[PathLike | int]) -> list[Input]:
+    """The files of each folder, with sub-folders mirrored and a different output stem for each."""
+    found: dict[str | int, tuple[str, str]] = {}
+    for source in sources:
+        if isinstance(source, int) or (str(source).isdecimal() and not os.path.exists(source)):
+            found[int(str(source))] = "", f"camera{source}"
+        elif (path := Path(source)).is_dir():
+            if not (names := [name for name in list_files(path) if is_image_name(name) or is_video_name(name)]):
+                raise FileError(path, "holds no images or videos. Give a folder that does.")
+            found |= {os.path.join(path, name): (path.resolve().name, name) for name in names}
+        elif path.exists():
+            found.setdefault(str(path), (path.resolve().parent.name, path.name))
+        else:
+            raise FileError(path, "does not exist. Give an image, a video, a folder of them, or a camera's number.")
+    clashes = max(Counter(name for _, name in found.values()).values(), default=0) > 1
+    names = [f"{folder}/{name}" if clashes and folder else name for folder, name in found.values()]
+    return [Input(*fields) for fields in zip(found, names, unique_stems(names), strict=True)]
+
+
+def is_single_image(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return not os.path.isdir(source) and not is_video_name(os.fspath(source))
+    return isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim != 4)
+
+
+def expand(sources: Source | Iterable[Source]) -> Iterator[Any]:
+    """Single images, lazily."""
+    if is_single_image(sources):
+        yield sources
+    elif isinstance(sources, str | os.PathLike | int):
+        for item in list_inputs([sources]):
+            yield from Video(item.source).frames() if item.is_video else [item.source]
+    elif isinstance(sources, Iterable) and not isinstance(sources, bytes):
+        for source in sources:
+            yield from expand(source)
+    else:
+        raise IntarsiaError(f"Cannot predict on a {type(sources).__name__}. Give a path, an array or a PIL image.")
+
+
+def load_source(source: Any) -> tuple[Array, str]:
+    """A single image's pixels, and a name for messages."""
+    if isinstance(source, Image.Image):
+        values, palette = picture_values(source.convert("RGB") if source.mode == "RGBA" else source)
+        return as_pixels(upright(values, orientation_of(source)), palette), "the PIL image"
+    if isinstance(source, np.ndarray):
+        if source.ndim not in (2, 3):
+            raise FileError(
+                "the array", f"has the shape {source.shape}. Give (height, width) or (height, width, bands)."
+            )
+        require_size("the array", *source.shape)
+        return np.ascontiguousarray(as_pixels(source)), "the array"
+    return read_image(source), os.fspath(source)
+
+
+def made_up_image(preprocessing: Preprocessing, shape: tuple[int, int]) -> Array:
+    """Blotches and grain in the range of the training images."""
+    random = np.random.default_rng(0)
+    blotches = resize(random.standard_normal((9, 9, preprocessing.bands), np.float32), shape)
+    image = (
+        blotches + 0.2 * random.standard_normal(blotches.shape, np.float32)
+    ) * preprocessing.std + preprocessing.mean
+    if preprocessing.dtype != "float32":
+        image = image.clip(0, np.iinfo(preprocessing.dtype).max)
+    return image.astype(preprocessing.dtype)

@@ -1,0 +1,81 @@
+"""The files of a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from intarsia.card import require_version
+from intarsia.data.dataset import Dataset
+from intarsia.data.layout import SPLIT_WORDS, Sample
+from intarsia.data.lists import SPLITS_FOLDER, read_list
+from intarsia.errors import FileError, some
+from intarsia.files import read_json
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def recipe(self) -> Path:
+        return self.path / "recipe.toml"
+
+    @property
+    def onnx(self) -> Path:
+        return self.path / "model.onnx"
+
+    @property
+    def splits(self) -> Path:
+        return self.path / SPLITS_FOLDER
+
+    def checkpoint(self, name: str) -> Path:
+        """`best`, `last` or `previous`."""
+        return self.path / "checkpoints" / f"{name}.safetensors"
+
+    def read_record(self) -> dict[str, Any]:
+        record = read_json(self.record)
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            raise FileError(self.record, "is not the record of an intarsia run.")
+        require_version(record["format_version"], self.record)
+        return record
+
+    @classmethod
+    def around(cls, model_file: Path) -> "RunFolder | None":
+        """The run that a model file lies in."""
+        folders = (cls(parent) for parent in model_file.parents[:2])
+        return next((folder for folder in folders if folder.record.is_file()), None)
+
+
+def model_file(model: Path) -> Path:
+    """The file that holds a MODEL's weights."""
+    if model.is_file():
+        return model
+    if not model.exists():
+        raise FileError(model, "does not exist. Give a run folder, a checkpoint or an exported ONNX file.")
+    run = RunFolder(model)
+    if run.record.exists():
+        run.read_record()
+    for path in (run.onnx, *map(run.checkpoint, ("best", "last", "previous"))):
+        if path.is_file():
+            return path
+    if run.record.exists():
+        raise FileError(model, "stopped before its first checkpoint. Continue it with `intarsia train --resume`.")
+    raise FileError(model, "is not an intarsia run folder. Give the --out of `intarsia train`, or an exported file.")
+
+
+def select_samples(dataset: Dataset, split: str, model: Path | None) -> list[Sample]:
+    """A split of the dataset or, where training had to make one, the split that the model's run recorded."""
+    run = RunFolder.around(model) if model else None
+    listed = run.splits / f"{SPLIT_WORDS.get(split)}.txt" if run else None
+    if "val" in dataset.splits or not listed or not listed.is_file():
+        return dataset.select(split)
+    by_name, names = {sample.name: sample for sample in dataset.samples}, read_list(listed)
+    if missing := [name for name in names if name not in by_name]:
+        raise FileError(
+            dataset.root, f"has no {split} split, and lacks {some(missing, 3)} of {listed}. Use --split all."
+        )
+    return [by_name[name] for name in names]
