@@ -1,0 +1,1 @@
+"""The confusion matrix and what derives from it."""

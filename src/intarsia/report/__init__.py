@@ -1,0 +1,1 @@
+"""Files to read after scoring: tables, charts and one HTML page."""

@@ -1,0 +1,34 @@
+"""The report that ends a training: the evaluation, with the curves and some augmented crops."""
+
+from pathlib import Path
+from typing import Any
+
+from intarsia.classes import Array
+from intarsia.data.drawing import thumbnail
+from intarsia.data.pixels import resize_mask
+from intarsia.evaluation.trials import Trial
+from intarsia.report.charts import line_chart
+from intarsia.report.evaluation import write_report
+from intarsia.report.panels import data_uri, outlined
+
+CROPS, CROP_SIDE = 8, 256
+
+
+def write_training_report(
+    run: Path, trial: Trial, val_images: int, history: list[dict[str, Any]], images: Array, masks: Array, dtype: str
+) -> None:
+    curves = [
+        line_chart("Training loss", [(row["epoch"], row["loss"]) for row in history]),
+        line_chart(
+            "Validation mIoU, %", [(r["epoch"], 100 * r["val_miou"]) for r in history if r["val_miou"] is not None]
+        ),
+    ]
+    crops = []
+    for image, mask in zip(images[:CROPS].transpose(0, 2, 3, 1), masks, strict=False):
+        photo = thumbnail(image.clip(0, 255).astype(dtype) if dtype == "uint8" else image, CROP_SIDE)
+        crops.append((data_uri(photo), data_uri(outlined(resize_mask(mask, photo.shape[:2]), trial.classes))))
+    note = "These images chose the checkpoint, so expect a somewhat lower score on new ones."
+    if len(trial.samples) < val_images:
+        note += f" They are {len(trial.samples)} of the {val_images} validation images; intarsia evaluate scores all."
+    title = f"{run.resolve().name} on validation"
+    write_report(run / "report", title, trial, trial.score(suspects=True), note=note, curves=curves, crops=crops)
