@@ -1,0 +1,146 @@
+"""A network with its optimiser and averaged weights: one step of learning, and the state to save."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor, nn
+
+from intarsia.devices import autocast
+from intarsia.errors import IntarsiaError
+from intarsia.models.blocks import Standardised
+from intarsia.training.losses import Loss
+from intarsia.training.recipe import Recipe
+from intarsia.training.schedule import rate_factor
+from intarsia.training.team import Team
+from intarsia.weights import WEIGHTS
+
+PROBE_SIDE = 64
+SMALLER = "Lower batch or crop, or raise accumulate, for example with `--set accumulate=4`."
+
+
+class Learner:
+    def __init__(self, module: Standardised, recipe: Recipe, shares: Sequence[float], team: Team) -> None:
+        self.recipe, self.team, device = recipe, team, team.device
+        self.module = module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.averaged = copy.deepcopy(self.module).eval().requires_grad_(False)
+        if team.world > 1 and device.type == "cuda":
+            self.module = nn.SyncBatchNorm.convert_sync_batchnorm(self.module)
+        self.loss = Loss(recipe, shares).to(device)
+        self.optimiser = _optimiser(self.module, recipe, device)
+        self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
+        self._frozen: bool | None = None
+
+    def _enter_phase(self, frozen: bool) -> None:
+        """Frozen layers keep their BatchNorm statistics too."""
+        network, stride = self.module.network, self.recipe.frozen_stride
+        self.module.train().requires_grad_(True)
+        for layer in network.backbone_layers() if frozen else network.backbone_layers(stride) if stride else ():
+            layer.eval().requires_grad_(False)
+        self._frozen, self._wrapped = frozen, self.team.wrap(self.module)
+        pairs = zip(self.averaged.state_dict().values(), self.module.state_dict().values(), strict=True)
+        self._moving = tuple(map(list, zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)))
+
+    def step(self, images: Tensor, masks: Tensor, step: int, progress: float, frozen: bool) -> Tensor:
+        """Gives the loss without waiting for the device."""
+        recipe, device = self.recipe, self.team.device
+        if frozen != self._frozen:
+            self._enter_phase(frozen)
+        # Seeded by the step, so that dropout needs no saved state.
+        torch.manual_seed(int(np.random.default_rng((recipe.seed, 2, step, self.team.rank)).integers(2**62)))
+        batch = (recipe.frozen_batch if frozen else None) or recipe.batch or 1
+        self.rate = recipe.learning_rate * batch / (recipe.reference_batch or batch) * rate_factor(recipe, progress)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.rate * group["share"]
+
+        total = torch.zeros((), device=device)
+        parts = list(zip(images.tensor_split(recipe.accumulate), masks.tensor_split(recipe.accumulate), strict=True))
+        for number, (part, target) in enumerate(parts, 1):
+            with getattr(self._wrapped, "no_sync", nullcontext)() if number < len(parts) else nullcontext():
+                with autocast(device, recipe.precision or "fp32"):
+                    outputs = self._wrapped(part.to(device, non_blocking=True))
+                loss = self.loss(outputs, target.to(device, non_blocking=True)) * len(part) / len(images)
+                self.scaler.scale(loss).backward()
+            total += loss.detach()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        torch._foreach_lerp_(self._moving[0], self._moving[1], 1 - min(recipe.average, step / (step + 9)))
+        return total
+
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self.module.state_dict().values())
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        moments = self.optimiser.state_dict()["state"]
+        return {
+            WEIGHTS: self.averaged.state_dict(),
+            "live": self.module.state_dict(),
+            "optimiser": {f"{at}.{key}": value for at, entry in moments.items() for key, value in entry.items()},
+            "scaler": {
+                key: torch.tensor(value, dtype=torch.float64) for key, value in self.scaler.state_dict().items()
+            },
+        }
+
+    def restore(self, groups: dict[str, dict[str, Tensor]]) -> None:
+        self.averaged.load_state_dict(groups[WEIGHTS])
+        self.module.load_state_dict(groups["live"])
+        parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name, value in groups.get("optimiser", {}).items():
+            at, key = name.split(".")
+            # Fused optimisers walk memory in order, so a moment must be laid out as its parameter is.
+            like = parameters[int(at)]
+            moments.setdefault(int(at), {})[key] = torch.empty_like(like).copy_(value) if value.ndim else value
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        if scaler := groups.get("scaler"):
+            kinds = self.scaler.state_dict()
+            self.scaler.load_state_dict({key: type(kinds[key])(value.item()) for key, value in scaler.items()})
+
+
+def _optimiser(module: Standardised, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    backbone = {parameter for layer in module.network.backbone_layers() for parameter in layer.parameters()}
+    groups = [
+        {
+            "params": members,
+            "share": recipe.backbone_rate if pretrained else 1,
+            "weight_decay": recipe.weight_decay * decays,
+        }
+        for pretrained in (True, False)
+        for decays in (True, False)  # biases, BatchNorm and PReLU do not
+        if (members := [p for p in module.parameters() if (p in backbone, p.ndim > 1) == (pretrained, decays)])
+    ]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(groups, recipe.learning_rate, momentum=recipe.momentum, foreach=device.type == "cuda")
+    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
+    return adam(groups, recipe.learning_rate, betas=(recipe.momentum, 0.999), fused=True)
+
+
+def require_memory(module: Standardised, recipe: Recipe, world: int) -> None:
+    """Linux kills a process that outgrows memory without a word, so measure a small crop's needs first."""
+    assert recipe.crop and recipe.batch
+    saved: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.ndim == 4 and not isinstance(tensor, nn.Parameter):
+            saved[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        module.eval()(torch.zeros(1, module.pixel_mean.shape[1], PROBE_SIDE, PROBE_SIDE))
+    crops = -(-recipe.batch // (world * recipe.accumulate))
+    needed = sum(saved.values()) * crops * recipe.crop[0] * recipe.crop[1] / PROBE_SIDE**2
+    needed *= 1 if recipe.precision == "fp32" else 0.5
+    if needed > (available := psutil.virtual_memory().available):
+        raise IntarsiaError(
+            f"A batch of {crops} at {recipe.crop[1]}×{recipe.crop[0]} needs about {needed / 1e9:.0f} GB of memory, "
+            f"and {available / 1e9:.0f} GB is free. {SMALLER}"
+        )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(word in str(error) for word in words)

@@ -1,0 +1,175 @@
+"""Everything that is settled before the first step: the data, the recipe and the network."""
+
+import json
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from intarsia.card import FORMAT_VERSION, Card
+from intarsia.console import log
+from intarsia.data.dataset import CHUNK, Dataset, raise_errors
+from intarsia.data.layout import Sample, spread
+from intarsia.data.lists import read_list
+from intarsia.data.splitting import assign
+from intarsia.data.survey import Survey, survey_images
+from intarsia.errors import FileError, IntarsiaError, some
+from intarsia.models import create_model, resolve_options
+from intarsia.models.blocks import Standardised
+from intarsia.parallel import thread_map
+from intarsia.runs import RunFolder
+from intarsia.training.fitting import Fit, choose_preprocessing, fit_to_data, fit_to_network
+from intarsia.training.recipe import Recipe, make_recipe, overlaid, read_fields
+from intarsia.training.team import Team
+from intarsia.training.traits import measure
+from intarsia.training.transfer import Donor, read_donor
+from intarsia.weights import blank_network
+
+VALIDATION_SHARE = 0.1
+MOST_WATCHED, FEWEST_WATCHED = 500, 8
+WATCHED_PIXELS_A_MINUTE = 10e6
+
+
+@dataclass
+class Plan:
+    dataset: Dataset
+    train: list[Sample]
+    val: list[Sample]
+    recipe: Recipe
+    card: Card
+    module: Standardised
+
+    @property
+    def epoch_crops(self) -> int:
+        return epoch_crops(self.dataset, self.train, self.recipe)
+
+    @property
+    def watched(self) -> list[Sample]:
+        """The validation images that choose the best checkpoint: all of them, or as many as the budget allows."""
+        shapes = [self.dataset.mask_shapes[sample.name] for sample in self.val]
+        cost = np.mean([math.prod(s) * (0.1 + self.card.preprocessing.scale_for(s) ** 2) for s in shapes])
+        affordable = (self.recipe.minutes or math.inf) * WATCHED_PIXELS_A_MINUTE / cost
+        return spread(self.val, int(min(MOST_WATCHED, max(FEWEST_WATCHED, affordable))))
+
+    def record(self, data_options: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "recipe": self.recipe.model_dump(mode="json"),
+            "card": json.loads(self.card.to_json()),
+            "data_options": data_options,
+            "data_checksum": data_checksum(self.dataset, [*self.train, *self.val]),
+        }
+
+
+def epoch_crops(dataset: Dataset, samples: Sequence[Sample], recipe: Recipe) -> int:
+    """An epoch is enough crops to cover the training images once, and at least one crop for each."""
+    assert recipe.crop and recipe.scale
+    covered = (
+        math.prod(dataset.mask_shapes[sample.name]) * recipe.scale**2 / math.prod(recipe.crop) for sample in samples
+    )
+    return len(samples) if recipe.letterbox else round(sum(max(1, crops) for crops in covered))
+
+
+def data_checksum(dataset: Dataset, samples: Sequence[Sample]) -> int:
+    files = sorted({file for sample in samples for file in (sample.image, sample.annotation)})
+    contents = list(thread_map(lambda file: zlib.crc32(file.read_bytes()), files, chunk=CHUNK))
+    return zlib.crc32(json.dumps([contents, dataset.classes.names, [sample.name for sample in samples]]).encode())
+
+
+def read_request(fields: dict[str, Any]) -> tuple[Recipe, Donor | None]:
+    """Check what was asked for before any data is read. `--init` brings its own architecture."""
+    recipe = make_recipe(fields)
+    donor = read_donor(Path(recipe.init)) if recipe.init else None
+    if donor and fields.get("model", donor.model) == donor.model:
+        recipe = make_recipe(overlaid({"model": donor.model, "options": donor.options}, fields))
+    with torch.device("meta"):
+        create_model(recipe.model, 2, **resolve_options(recipe.model, recipe.options))
+    return recipe, donor
+
+
+def new_plan(dataset: Dataset, recipe: Recipe, donor: Donor | None, team: Team) -> Plan:
+    survey = survey_images(dataset, [sample for sample in dataset.samples if sample.split != "test"])
+    raise_errors(dataset.root, dataset.problems + survey.problems)
+    for problem in dataset.problems:
+        log.warning("%s", problem)
+    if len(dataset.classes) < 2:
+        raise FileError(
+            dataset.root, f"has only the class '{dataset.classes.names[0]}', so there is nothing to tell apart."
+        )
+    train, val = _split(dataset, survey, recipe.seed)
+    log.info(
+        "%s: %d training and %d validation images, read as %s.", dataset.root, len(train), len(val), dataset.format
+    )
+    log.info("%d classes: %s.", len(dataset.classes), some(dataset.classes.names, 20))
+
+    fit = Fit(recipe, measure(dataset, train, survey.bands, survey.dtype), team.device)
+    fit_to_data(fit, team.world)
+    torch.manual_seed(recipe.seed)
+    download = recipe.pretrained and donor is None
+    network = create_model(
+        recipe.model, len(dataset.classes), channels=survey.bands, pretrained=download, **fit.recipe.options
+    )
+    if donor:
+        if left_out := donor.give(network, dataset.classes):
+            log.warning("Not loaded from %s: %s.", donor.file, some(left_out, 40))
+        else:
+            log.info("Every tensor of %s was loaded.", donor.file)
+        network.is_pretrained = True
+    elif recipe.pretrained and not network.is_pretrained:
+        log.info("No pretrained weights exist for this %s, so it trains from scratch.", recipe.model)
+    fit_to_network(fit, network, network.is_pretrained, epoch_crops(dataset, train, fit.recipe))
+    preprocessing = choose_preprocessing(fit.recipe, fit.traits, network)
+    if donor and donor.card and (old := donor.card.preprocessing).dtype == survey.dtype and old.bands == survey.bands:
+        preprocessing = replace(preprocessing, mean=old.mean, std=old.std)
+    if recipe.rare_share:
+        fit.reasons.append(f"rare_share = {recipe.rare_share}: these crops aim at a class drawn by 1 / √(its pixels)")
+    log.info("Fitted to the data (change any with --set):\n%s", "\n".join(f"  {reason}" for reason in fit.reasons))
+    card = Card(recipe.model, fit.recipe.options, network.stride, dataset.classes, preprocessing)
+    return Plan(dataset, train, val, fit.recipe, card, Standardised(network, preprocessing.mean, preprocessing.std))
+
+
+def _split(dataset: Dataset, survey: Survey, seed: int) -> tuple[list[Sample], list[Sample]]:
+    sides = [sample.split == "val" for sample in survey.samples]
+    if all(sides):
+        raise FileError(dataset.root, "has no training images. Add a train split, or make one with `intarsia split`.")
+    if not any(sides):
+        presence = dataset.count_table(survey.samples) > 0
+        sides = list(assign(presence, survey.thumbnails(), (1 - VALIDATION_SHARE, VALIDATION_SHARE), seed) == 1)
+        log.info("There is no validation split, so one is made with seed %d and recorded in the run.", seed)
+    train, val = (
+        [s for s, side in zip(survey.samples, sides, strict=True) if side == is_val] for is_val in (False, True)
+    )
+    for name, samples in (("training", train), ("validation", val)):
+        if not dataset.count_table(samples).any():
+            raise FileError(dataset.root, f"has only void pixels in its {name} masks.")
+    return train, val
+
+
+def resumed_plan(folder: RunFolder, record: dict[str, Any], dataset: Dataset, fields: dict[str, Any]) -> Plan:
+    """The stored plan, provided that neither the recipe nor the data has changed."""
+    recipe, card = make_recipe(record["recipe"]), Card.from_json(json.dumps(record["card"]), folder.record)
+    edited = read_fields(folder.recipe) if folder.recipe.exists() else {}
+    for source, asked in (("The command", fields), (folder.recipe, edited)):
+        if changes := _changes(recipe, make_recipe(overlaid(record["recipe"], asked))):
+            raise IntarsiaError(
+                f"{source} changes the recipe of {folder.path}: {some(changes)}.\n"
+                f"--resume continues a run as it was. To go on with other settings, use --init {folder.path} and a new --out."
+            )
+    dataset.require_sound()
+    usable = {sample.name: sample for sample in dataset.samples if sample.split != "test"}
+    names = [read_list(folder.splits / f"{split}.txt") for split in ("train", "val")]
+    train, val = ([usable[name] for name in listed if name in usable] for listed in names)
+    if len(usable) != len(train) + len(val) or data_checksum(dataset, [*train, *val]) != record["data_checksum"]:
+        remedy = f"Restore it, or use --init {folder.path} with a new --out."
+        raise FileError(dataset.root, f"the data has changed since {folder.path} began, so it cannot resume. {remedy}")
+    return Plan(dataset, train, val, recipe, card, blank_network(card))
+
+
+def _changes(old: Recipe, new: Recipe) -> list[str]:
+    before, after = (r.model_dump(exclude={"options"}) | resolve_options(old.model, r.options) for r in (old, new))
+    return [f"{key} from {before[key]} to {after[key]}" for key in before if before[key] != after[key]]

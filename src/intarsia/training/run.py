@@ -1,0 +1,196 @@
+"""`train`: a dataset to a run folder with a model that is ready to use."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from json import loads
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from intarsia.console import log, silenced
+from intarsia.data.dataset import Dataset, open_dataset
+from intarsia.data.lists import write_lists
+from intarsia.devices import choose_device
+from intarsia.errors import FileError, IntarsiaError
+from intarsia.evaluation.counting import overlaps
+from intarsia.evaluation.metrics import iou_of, mean
+from intarsia.evaluation.trials import model_trial
+from intarsia.exporting.graph import onnx_bytes, traced_graph
+from intarsia.files import PARTIAL_PREFIX, PathLike, require_empty, write_file, write_json
+from intarsia.inference.engines import OnnxRuntimeEngine
+from intarsia.inference.predictor import Model
+from intarsia.inference.torch_engine import TorchEngine
+from intarsia.report.training import write_training_report
+from intarsia.runs import RunFolder
+from intarsia.training.journal import Journal, Progress
+from intarsia.training.learner import SMALLER, Learner, is_out_of_memory, require_memory
+from intarsia.training.loader import Loader
+from intarsia.training.loop import Loop
+from intarsia.training.plan import Plan, new_plan, read_request, resumed_plan
+from intarsia.training.recipe import Recipe, given_fields
+from intarsia.training.schedule import Clock, StepBudget
+from intarsia.training.team import Team, join_team
+from intarsia.weights import read_network
+
+LOCK_FILE = ".lock"
+
+
+@dataclass(frozen=True)
+class Run(os.PathLike[str]):
+    """A run folder. It can be given wherever a MODEL is taken."""
+
+    path: Path
+    miou: float | None  # the best on validation
+    finished: bool  # False after Ctrl-C or SIGTERM
+    history: list[dict[str, Any]]
+    data_wait: float  # the share of the loop's time spent waiting for batches
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    data: PathLike | Dataset,
+    *,
+    out: PathLike,
+    recipe: PathLike | Recipe | None = None,
+    resume: bool = False,
+    device: str | None = None,
+    format: str | None = None,
+    classes: PathLike | Sequence[str] | None = None,
+    void: Sequence[str | int] | str | int = (),
+    started: float | None = None,
+    **fields: Any,
+) -> Run:
+    """Train a model. `fields` are `backbone` or any field of a recipe, such as `minutes`, `epochs` or `model`.
+
+    `started` is the `time.monotonic()` from which `minutes` count, if not from this call.
+    """
+    clock, folder, fields = Clock(started or time.monotonic()), RunFolder(Path(out)), given_fields(recipe, fields)
+    classes = os.path.abspath(classes) if isinstance(classes, os.PathLike) else classes
+    data_options = {
+        key: v for key, v in {"format": format, "classes": classes, "void": void}.items() if v not in (None, ())
+    }
+    with (
+        join_team(choose_device(device)) as team,
+        silenced(*[] if team.leads else [log.name]),
+        ExitStack() as lock,
+        _own_random_state(team),
+    ):
+        record = team.by_leader(lambda: _claim(folder, resume, lock))
+        if record:
+            plan = resumed_plan(folder, record, open_dataset(data, **record["data_options"] | data_options), fields)
+        else:
+            requested = read_request(fields)
+            plan = new_plan(open_dataset(data, **data_options), *requested, team)
+        try:
+            if team.device.type == "cpu":
+                require_memory(plan.module, plan.recipe, team.world)
+            if not record:
+                team.by_leader(lambda: _begin(folder, plan, data_options, lock))
+            return _carry_out(plan, folder, clock, team, is_resumed=bool(record))
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise IntarsiaError(f"A batch does not fit in the memory of {team.device}. {SMALLER}") from None
+            raise
+
+
+def _lock(folder: RunFolder, held: ExitStack) -> None:
+    try:
+        held.enter_context(FileLock(folder.path / LOCK_FILE, timeout=0))
+    except Timeout:
+        raise FileError(folder.path, "is in use by another training. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise FileError(folder.path, f"cannot be written: {error.strerror}. Choose another --out.") from None
+
+
+def _claim(folder: RunFolder, resume: bool, lock: ExitStack) -> dict[str, Any] | None:
+    """The record of the run to resume, or None if the folder is free for a new one."""
+    if not folder.record.exists():
+        if not (resume and (folder.path / LOCK_FILE).exists()):  # killed while writing its first files
+            require_empty(folder.path)
+        if resume:
+            log.warning("%s holds no run to resume, so a new one starts.", folder.path)
+        return None
+    _lock(folder, lock)
+    if not resume:
+        raise FileError(folder.path, "already holds a run. Continue it with --resume, or choose another --out.")
+    for leftover in folder.path.rglob(f"{PARTIAL_PREFIX}*"):
+        leftover.unlink()
+    return folder.read_record()
+
+
+def _begin(folder: RunFolder, plan: Plan, data_options: dict[str, Any], lock: ExitStack) -> None:
+    _lock(folder, lock)
+    if folder.record.exists():
+        raise FileError(folder.path, "was taken by another training meanwhile. Choose another --out.")
+    write_lists(folder.splits, {"train": [s.name for s in plan.train], "val": [s.name for s in plan.val]})
+    write_file(folder.recipe, plan.recipe.to_toml())
+    write_json(folder.record, plan.record(data_options))
+
+
+def _carry_out(plan: Plan, folder: RunFolder, clock: Clock, team: Team, is_resumed: bool) -> Run:
+    recipe, journal = plan.recipe, Journal(folder, plan.card)
+    checkpoint = team.by_leader(journal.latest) if is_resumed else None
+    if is_resumed and checkpoint is None:  # the same start as the first attempt had
+        plan.module = new_plan(plan.dataset, *read_request(recipe.model_dump()), team).module
+    traced_graph(plan.card)  # now, so that the finish is quick and a network that cannot export wastes no training
+    totals = plan.dataset.count_table(plan.train).sum(0)
+    learner = Learner(plan.module, recipe, (totals / totals.sum()).tolist(), team)
+    progress = Progress(**loads(checkpoint.progress)) if checkpoint else Progress()
+    if checkpoint:
+        learner.restore(checkpoint.groups)
+        clock.earlier = progress.seconds
+        log.info("Resuming at step %d, %.0f%% done.", progress.step, 100 * progress.done)
+
+    budget = StepBudget(recipe, plan.epoch_crops) if recipe.epochs else None
+    steps, pin = budget.steps if budget else None, team.device.type == "cuda"
+    loader = Loader(plan.dataset, plan.train, recipe, plan.card.preprocessing, steps, team.rank, team.world, pin)
+    with closing(loader):
+        loop = Loop(
+            learner, loader, journal, lambda: _validate(plan, learner), clock, budget, plan.epoch_crops, progress
+        )
+        progress.next_validation = progress.next_validation or (loop.validation_gap() if budget else 0.3)
+        began = time.monotonic()
+        finished = loop.run()
+        data_wait = loop.waited / max(1e-9, time.monotonic() - began)
+        team.by_leader(lambda: _finish(plan, folder, progress, loader, finished))
+    return Run(folder.path, progress.best_miou, finished, progress.history, data_wait)
+
+
+def _validate(plan: Plan, learner: Learner) -> float:
+    """Each process scores its own share of the images, through the predictor that users get."""
+    team, weights = learner.team, learner.averaged
+    is_cpu = team.device.type == "cpu"
+    engine = (
+        OnnxRuntimeEngine(onnx_bytes(plan.card, weights.state_dict())) if is_cpu else TorchEngine(weights, team.device)
+    )
+    trial = model_trial(Model(plan.card, engine), plan.dataset, plan.watched[team.rank :: team.world])
+    return float(mean(iou_of(overlaps(team.total(trial.score(boundary=False).confusion)))))
+
+
+def _finish(plan: Plan, folder: RunFolder, progress: Progress, loader: Loader, finished: bool) -> None:
+    best = folder.checkpoint("best" if progress.best_miou is not None else "last")
+    try:
+        _, module = read_network(best)
+    except FileError as error:
+        log.warning("%s The last checkpoint is exported in its place.", error)
+        _, module = read_network(folder.checkpoint("last"))
+    content = onnx_bytes(plan.card, module.state_dict())
+    write_file(folder.onnx, content, durable=True)
+    if finished:
+        trial = model_trial(Model(plan.card, OnnxRuntimeEngine(content)), plan.dataset, plan.watched)
+        crops = [part.numpy() for part in loader.batch(progress.step, plan.recipe.batch or 1)]
+        write_training_report(
+            folder.path, trial, len(plan.val), progress.history, *crops, plan.card.preprocessing.dtype
+        )
+
+
+def _own_random_state(team: Team) -> Any:
+    """Seeding must not disturb a program that calls us."""
+    return torch.random.fork_rng([team.device] if team.device.type == "cuda" else [])
