@@ -1,0 +1,51 @@
+"""The command line, a thin layer over the Python API."""
+
+import ctypes
+import logging
+import os
+import signal
+import sys
+
+from intarsia.cli import data, models, scoring  # noqa: F401  (each adds its commands)
+from intarsia.cli.app import app
+from intarsia.console import log, printable
+from intarsia.errors import IntarsiaError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+class Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large block to the system and faults it in again, which costs training a quarter of its time."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 1 << 26)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
+def main() -> None:
+    """The process is ours here, so it may be tuned in ways that a library must not impose."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    keep_freed_memory()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no partial file stays
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    log.addHandler(Messages())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="intarsia")
+    except (IntarsiaError, OSError) as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except MemoryError:
+        log.error("Out of memory. Use smaller images, or a smaller --tile.")
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        log.error("This needs %s, which is not installed. Install intarsia with its dependencies.", error.name)
+        sys.exit(1)
