@@ -1,0 +1,25 @@
+import pytest
+from helpers import TINY, make_dataset
+from hypothesis import HealthCheck, settings
+
+import intarsia
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return make_dataset(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def run(data, tmp_path_factory):
+    return intarsia.train(data, out=tmp_path_factory.mktemp("runs") / "tiny", epochs=60, learning_rate=0.01, **TINY)
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return intarsia.load(run, device="cpu")

@@ -1,0 +1,143 @@
+"""evaluate, score, compare and the report."""
+
+import csv
+import json
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import NAMES, cli, make_dataset, pixels_of, refused, save, write
+from playwright.sync_api import sync_playwright
+from sklearn.metrics import jaccard_score
+
+import intarsia
+
+ODD_NAMES = ("<script>alert(1)</script>", "=1+1", "道路")
+
+
+def repaint(root, table):
+    for path in root.rglob("*.png"):
+        save(path, np.uint8(table)[pixels_of(path)])
+
+
+def test_evaluate_and_score_agree_with_the_predicted_files(run, data, tmp_path):
+    intarsia.predict(run, data / "images/test", out=tmp_path)
+    truth, predicted = ([pixels_of(p) for p in sorted(f.iterdir())] for f in (data / "masks/test", tmp_path / "masks"))
+    printed = json.loads(cli("evaluate", run.path, data, "--split", "test", "--json").stdout)
+    assert printed["miou"] == pytest.approx(jaccard_score(np.ravel(truth), np.ravel(predicted), average="macro"))
+    assert json.loads(cli("score", tmp_path, data, "--split", "test", "--json").stdout) == printed
+
+
+def test_classes_match_by_name_in_another_order_or_a_subset(model, data, tmp_path):
+    expected = intarsia.evaluate(model, data)
+    other = make_dataset(tmp_path / "other", names=("Blue", "background", "red"))
+    repaint(other / "masks", (1, 2, 0))
+    assert intarsia.evaluate(model, other).miou == expected.miou
+    intarsia.predict(model, other / "images/val", out=tmp_path / "out")
+    assert intarsia.score(tmp_path / "out", other).miou == expected.miou
+
+    repaint(other / "masks", (0, 1, 255))
+    write(other / "classes.txt", "blue\nbackground")
+    subset = intarsia.evaluate(model, other).confusion
+    np.testing.assert_array_equal(subset, expected.confusion * [[1], [0], [1]])
+    write(other / "classes.txt", "green\nbackground")
+    with refused("green", "the model lacks"):
+        intarsia.evaluate(model, other)
+
+
+@pytest.mark.parametrize("written", [(0, 1, 2), (0, 100, 200), [(0, 0, 0), (128, 0, 0), (0, 128, 0)]])
+def test_score_reads_indices_ids_and_colours(tmp_path, written):
+    data = make_dataset(tmp_path / "data", {"val": 3})
+    shutil.copytree(data / "masks/val", tmp_path / "guess")
+    repaint(data / "masks", (0, 100, 200))
+    repaint(tmp_path / "guess", written)
+    assert intarsia.score(tmp_path / "guess", data).miou == 1
+
+
+def test_nothing_is_left_out_in_silence(model, data, tmp_path):
+    shutil.copytree(data / "masks/val", tmp_path / "guess")
+    save(tmp_path / "guess/17.png", np.zeros((5, 5), np.uint8))
+    with refused("17.png", "5×5"):
+        intarsia.score(tmp_path / "guess", data)
+    save(tmp_path / "guess/17.png", np.full((48, 64), 9, np.uint8))
+    with refused("17.png", "9"):
+        intarsia.score(tmp_path / "guess", data)
+    (tmp_path / "guess/17.png").unlink()
+    with refused("17.png", "no prediction"):
+        intarsia.score(tmp_path / "guess", data)
+    with refused("'tset'", "test"):
+        intarsia.evaluate(model, data, split="tset")
+    write(make_dataset(tmp_path / "data") / "images/val/18.png", "broken")
+    with refused("18.png"):
+        intarsia.evaluate(model, tmp_path / "data")
+
+
+def test_a_wrong_label_is_the_first_suspect(model, tmp_path):
+    data = make_dataset(tmp_path / "data", {"val": 12})
+    mask = pixels_of(data / "masks/val/07.png")
+    save(data / "masks/val/07.png", np.where(mask == 1, 2, mask))
+    scores = intarsia.evaluate(model, data, out=tmp_path / "out")
+    rows, columns = np.nonzero(mask == 1)
+    first = scores.suspects[0]
+    assert (first.image, NAMES[first.labelled], NAMES[first.predicted]) == ("images/val/07.png", "blue", "red")
+    assert first.box == pytest.approx((columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1), abs=2)
+    with refused("already exists"):
+        intarsia.evaluate(model, data, out=tmp_path / "out")
+
+
+def test_compare_tells_a_trained_model_from_an_untrained_one(run, data, tmp_path):
+    from helpers import TINY
+
+    weak = intarsia.train(data, out=tmp_path / "weak", epochs=1, **TINY)
+    result = json.loads(cli("compare", weak.path, run.path, data, "--json", "--out", tmp_path / "out").stdout)
+    assert result["difference"] == pytest.approx(run.miou - weak.miou)
+    assert result["interval"][0] > 0
+    assert [row["name"] for row in result["classes"]] == list(NAMES)
+    assert "the second is better" in cli("compare", weak.path, run.path, data).stdout
+    assert len((tmp_path / "out/per_image.csv").read_text().splitlines()) == 5
+
+
+@pytest.fixture(scope="module")
+def odd_report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    data = make_dataset(folder / "data", {"val": 3}, ODD_NAMES)
+    for kind, suffix in (("images", ".png"), ("masks", ".png")):
+        (data / kind / "val/00.png").rename(data / kind / f"val/<img src=x onerror=alert(1)>{suffix}")
+    for path in (data / "masks/val").iterdir():
+        save(folder / "guess" / path.name, np.roll(pixels_of(path), (1, 3), (0, 1)))
+    intarsia.score(folder / "guess", data, out=folder / "out")
+    return folder / "out"
+
+
+def test_names_stay_text_in_tables_and_charts(odd_report):
+    for name in ("per_class", "confusion_matrix"):
+        rows = list(csv.reader((odd_report / f"{name}.csv").read_text("utf-8-sig").splitlines()))
+        assert [row[0] for row in rows[1:]] == [ODD_NAMES[0], "'=1+1", "道路"]
+    for name in ("iou", "recall", "precision"):
+        assert set(ODD_NAMES) <= set(ElementTree.parse(odd_report / f"{name}.svg").getroot().itertext())
+    assert [row["name"] for row in json.loads((odd_report / "metrics.json").read_text())["classes"]] == list(ODD_NAMES)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_pages_work_offline_in_chromium(odd_report, run):
+    trouble = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_context(offline=True, viewport={"width": 375, "height": 700}).new_page()
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, trouble.append)
+        page.on("request", lambda r: r.url.startswith("data:") or r.url.endswith("report.html") or trouble.append(r))
+
+        for path in (run.path / "report/report.html", odd_report / "report.html"):
+            page.goto(path.as_uri())
+            assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") >= 8
+            assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.locator("#classes tbody th").all_inner_texts() == list(ODD_NAMES)
+        assert "<img src=x" in page.inner_text("body")
+        for descending in (False, True):
+            page.get_by_role("button", name="Recall").click()
+            recalls = [float(text) for text in page.locator("#classes tbody td:nth-child(3)").all_inner_texts()]
+            assert recalls == sorted(recalls, reverse=descending)
+            assert len(set(recalls)) > 1
+    assert trouble == []

@@ -1,0 +1,167 @@
+"""`predict` from files to files."""
+
+import csv
+import json
+import resource
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+import rasterio.features
+import rasterio.warp
+from helpers import cli, pixels_of, read_all, refused, save, scene, write
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import intarsia
+from intarsia.inference import video
+from intarsia.inference.geo import feature_collection
+from intarsia.inference.predictor import Model
+
+EVERYTHING = "mask,overlay,colour,cutout,counts,labelme,geojson"
+IMAGE = scene(500, (96, 128))[0]
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def with_classes(model, **changes):
+    return Model(replace(model.card, classes=replace(model.classes, **changes)), model.engine)
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def rasterised(features, shape, **options):
+    return rasterio.features.rasterize([(f["geometry"], f["properties"]["index"]) for f in features], shape, **options)
+
+
+def make_video(path, frames=6):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 12.5, (64, 48))
+    for seed in range(frames):
+        writer.write(scene(seed)[0][..., ::-1].copy())
+    writer.release()
+    return path
+
+
+def test_every_kind_of_output(model, tmp_path):
+    save(tmp_path / "in/sub/照片 1.0.png", IMAGE)
+    intarsia.predict(with_classes(model, names=("background", "=1+1", "蓝")), tmp_path / "in", out=tmp_path, save=EVERYTHING)
+    mask, stem = model.predict(IMAGE).mask, "sub/照片 1.0"
+    assert Image.open(tmp_path / f"masks/{stem}.png").mode == "P"
+    np.testing.assert_array_equal(pixels_of(tmp_path / f"masks/{stem}.png"), mask)
+    np.testing.assert_array_equal(pixels_of(tmp_path / f"colour/{stem}.png"), model.classes.palette()[mask])
+    expected = np.dstack([IMAGE, np.full_like(mask, 255)]) * (mask > 0)[..., None]
+    np.testing.assert_array_equal(pixels_of(tmp_path / f"cutouts/{stem}.png"), expected)
+    overlay = pixels_of(tmp_path / f"overlays/{stem}.jpg")
+    assert overlay.shape == IMAGE.shape
+    assert overlay[:10, :30].max() > 240  # the legend
+    counts = [(row["class"], int(row["pixels"])) for row in rows_of(tmp_path / "counts.csv")]
+    assert counts == list(zip(("background", "'=1+1", "蓝"), np.bincount(mask.ravel()), strict=True))
+    features = json.loads((tmp_path / f"geojson/{stem}.geojson").read_text())["features"]
+    np.testing.assert_array_equal(rasterised(features, mask.shape), mask)
+    dataset, (corrected,) = read_all(tmp_path / "labelme")
+    assert dataset.classes.names == ("background", "=1+1", "蓝")
+    assert np.mean(corrected == mask) > 0.995
+
+
+@given(seed=st.integers(0, 1000), grain=st.integers(1, 3))
+def test_geojson_polygons_keep_holes_area_and_winding(model, seed, grain):
+    mask = np.random.default_rng(seed).choice(np.uint8([0, 1, 1, 1, 2]), (9, 11)).repeat(grain, 0).repeat(grain, 1)
+    features = feature_collection(mask, model.classes, None)["features"]
+    np.testing.assert_array_equal(rasterised(features, mask.shape), mask)
+    assert sum(feature["properties"]["pixels"] for feature in features) == np.count_nonzero(mask)
+    for feature in features:
+        outer, *holes = (cv2.contourArea(np.float32(ring), oriented=True) for ring in feature["geometry"]["coordinates"])
+        assert outer > 0
+        assert all(hole < 0 for hole in holes)
+
+
+@pytest.mark.parametrize("ids", [(7, 8, 26), (0, 1000, 2000), None])
+def test_masks_in_the_datasets_own_values(model, tmp_path, ids):
+    path = save(tmp_path / "a.png", IMAGE)
+    intarsia.predict(with_classes(model, ids=ids), path, out=tmp_path, save="mask", mask_values="dataset")
+    expected = np.array(ids or model.classes.colours)[model.predict(IMAGE).mask]
+    np.testing.assert_array_equal(pixels_of(tmp_path / "masks/a.png"), expected)
+
+
+def test_a_geotiff_keeps_its_place(model, tmp_path):
+    place = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(2, 0, 500_000, 0, -2, 4_000_000)}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 128, 96, 3, dtype="uint8", **place) as raster:
+        raster.write(IMAGE.transpose(2, 0, 1))
+    intarsia.predict(model, tmp_path / "a.tif", out=tmp_path, save="mask,geojson")
+    with rasterio.open(tmp_path / "masks/a.tif") as raster:
+        assert {"crs": raster.crs, "transform": raster.transform} == place
+        mask = raster.read(1)
+    features = json.loads((tmp_path / "geojson/a.geojson").read_text())["features"]
+    for feature in features:
+        feature["geometry"] = rasterio.warp.transform_geom("EPSG:4326", place["crs"], feature["geometry"])
+    np.testing.assert_array_equal(mask, model.predict(IMAGE).mask)
+    np.testing.assert_array_equal(rasterised(features, mask.shape, transform=place["transform"]), mask)
+
+
+def test_a_video_gives_a_video_at_its_rate_and_counts_for_each_frame(model, tmp_path):
+    intarsia.predict(model, make_video(tmp_path / "clip.avi"), out=tmp_path, save="mask,overlay,counts")
+    result = cv2.VideoCapture(str(tmp_path / "overlays/clip.mp4"))
+    assert (result.get(cv2.CAP_PROP_FPS), result.get(cv2.CAP_PROP_FRAME_COUNT)) == (12.5, 6)
+    assert [row["frame"] for row in rows_of(tmp_path / "counts.csv")[::3]] == list("012345")
+    for number, lazy in enumerate(model.predict(tmp_path / "clip.avi")):
+        np.testing.assert_array_equal(pixels_of(tmp_path / f"masks/clip/{number:06}.png"), lazy.mask)
+        assert np.mean(lazy.mask == scene(number)[1]) > 0.9
+
+
+def test_ctrl_c_ends_a_camera_and_keeps_its_video(model, tmp_path, monkeypatch):
+    clip, capture, frames = make_video(tmp_path / "clip.avi", 30), cv2.VideoCapture, video.Video.frames
+
+    def until_interrupted(self):
+        yield from frames(self)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source: capture(str(clip) if source == 0 else source))
+    monkeypatch.setattr(video.Video, "frames", until_interrupted)
+    result = intarsia.predict(model, "0", out=tmp_path, save="overlay")
+    assert capture(str(tmp_path / "overlays/camera0.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == result.images > 10
+
+
+def test_unreadable_inputs_are_named_and_the_rest_are_done(run, tmp_path):
+    for name in ("a.jpg", "a.png", "b.jpg"):
+        save(tmp_path / "in" / name, IMAGE)
+    (tmp_path / "in/b.jpg").write_bytes((tmp_path / "in/a.jpg").read_bytes()[:900])
+    write(tmp_path / "in/c.mp4", "not a video")
+    clip = make_video(tmp_path / "in/d.avi", 40)
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    errors = cli("predict", run.path, tmp_path / "in", "--out", tmp_path / "out", "--save", "overlay", ok=False).stderr
+    assert all(name in errors for name in ("b.jpg", "c.mp4", "d.avi"))
+    assert listing(tmp_path / "out") == ["overlays/a_jpg.jpg", "overlays/a_png.jpg"]
+
+
+def test_nothing_is_overwritten_unasked(model, tmp_path):
+    for folder in ("one", "two", "masks"):
+        save(tmp_path / folder / "a.png", IMAGE)
+    arguments = {"inputs": [tmp_path / "one", tmp_path / "two"], "out": tmp_path / "out", "save": "mask"}
+    intarsia.predict(model, **arguments)
+    assert listing(tmp_path / "out") == ["masks/one/a.png", "masks/two/a.png"]
+    with refused("a.png", "--overwrite"):
+        intarsia.predict(model, **arguments)
+    assert intarsia.predict(model, **arguments, overwrite=True).images == 2
+    with refused("inside the input"):
+        intarsia.predict(model, tmp_path / "one", out=tmp_path / "one/out")
+    with refused("is an input"):
+        intarsia.predict(model, tmp_path / "masks", out=tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize("kind", ["cutout", "video"])
+def test_a_full_disk_leaves_no_half_written_file(run, tmp_path, kind):
+    source = make_video(tmp_path / "a.avi", 30) if kind == "video" else save(tmp_path / "a.png", IMAGE)
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    result = cli("predict", run.path, source, "--out", tmp_path / "out", "--save", "cutout", ok=False, preexec_fn=fill_disk)
+    assert "cannot be written" in result.stderr
+    assert listing(tmp_path / "out") == []
