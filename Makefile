@@ -17,8 +17,9 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/predicting.py
+	$(BIN)/python benchmarks/evaluating.py
 	$(BIN)/python benchmarks/checking.py
-	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/training.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

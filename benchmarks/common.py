@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +29,9 @@ class Timed:
 
 def parser(description: str) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("--shared", type=Path, default=HERE.parent.parent / "shared", help="holds data/ and yardstick/")
+    options.add_argument(
+        "--shared", type=Path, default=HERE.parent.parent / "shared", help="holds data/ and yardstick/"
+    )
     options.add_argument("--work", type=Path, default=HERE / "work", help="keeps trained models and made-up data")
     return options
 
@@ -46,6 +49,10 @@ def run(*command: object, **environment: str) -> Timed:
         return Timed(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), stdout.read())
 
 
+def best_of(count: int, attempt: Callable[[], Timed]) -> Timed:
+    return min((attempt() for _ in range(count)), key=lambda timed: timed.seconds)
+
+
 def fresh(folder: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     return folder
@@ -59,6 +66,17 @@ def repeated(files: list[Path], folder: Path, count: int) -> Path:
             file = files[number % len(files)]
             (folder / f"{file.stem}_{number:05}{file.suffix}").symlink_to(file.resolve())
     return folder
+
+
+def run_parts(description: str, *parts: Callable[[argparse.Namespace], None]) -> None:
+    """Run the parts named on the command line, or all of them."""
+    named, options = {part.__name__: part for part in parts}, parser(description)
+    options.add_argument("parts", nargs="*", help=f"any of {', '.join(named)}; all by default")
+    chosen = options.parse_args()
+    chosen.work.mkdir(parents=True, exist_ok=True)
+    describe_machine()
+    for name in chosen.parts or named:
+        named[name](chosen)
 
 
 def describe_machine() -> None:

@@ -60,7 +60,9 @@ def train_row(camvid: Path, folder: Path, arguments: str) -> None:
 
 if __name__ == "__main__":
     options = parser(__doc__).parse_args()
-    folders = {name: options.work / "sources" / "-".join(name.replace(":", "").replace(",", "").split()) for name in ROWS}
+    folders = {
+        name: options.work / "sources" / "-".join(name.replace(":", "").replace(",", "").split()) for name in ROWS
+    }
     for name, folder in folders.items():
         if not folder.with_suffix(".json").exists():
             train_row(options.shared / "data/camvid", folder, ROWS[name])

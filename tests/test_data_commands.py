@@ -96,7 +96,9 @@ def test_no_side_of_a_split_is_empty(images, seed):
 @given(seed=st.integers(0, 10_000))
 def test_random_datasets_go_through_each_format_and_back(tmp_path_factory, to, seed):
     folder, random = tmp_path_factory.mktemp("trip"), np.random.default_rng(seed)
-    names = [*random.permutation(["background", "道路", "=1+1", "a: b", "<i>", "potted plant"]).tolist()[: 2 + seed % 4]]
+    names = [
+        *random.permutation(["background", "道路", "=1+1", "a: b", "<i>", "potted plant"]).tolist()[: 2 + seed % 4]
+    ]
     write(folder / "in/classes.json", json.dumps(names))
     for number, split in enumerate(("train", "train", "val")):
         grain, shape = random.integers(1, 7), random.integers(1, 9, 2)

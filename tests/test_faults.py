@@ -30,6 +30,7 @@ frozen_share = 0.3
 frozen_batch = 8
 cache_gb = 0.0001
 checkpoint_seconds = 0
+average = 0.9
 [options]
 backbone = "test_resnet"
 head = "dense"
@@ -85,10 +86,15 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_like_an_unbroken_one(data
         saved = sorted((tmp_path / "run/checkpoints").glob("[lp]*"))
         steps.append(json.loads(Checkpoint.read(saved[0]).progress)["step"] if saved else 0)
     assert steps == sorted(set(steps))
-    assert_same_run(intarsia.train(data, out=tmp_path / "run", resume=True), intarsia.train(data, out=tmp_path / "whole", recipe=recipe))
+    assert_same_run(
+        intarsia.train(data, out=tmp_path / "run", resume=True),
+        intarsia.train(data, out=tmp_path / "whole", recipe=recipe),
+    )
 
 
-@pytest.mark.parametrize(("fault", "code", "words"), [("step 9 SIGTERM", 0, "--resume"), ("save 5 ENOSPC", 1, "No space")])
+@pytest.mark.parametrize(
+    ("fault", "code", "words"), [("step 9 SIGTERM", 0, "--resume"), ("save 5 ENOSPC", 1, "No space")]
+)
 def test_sigterm_and_a_full_disk_leave_a_usable_model(data, tmp_path, unbroken, fault, code, words):
     result = with_fault(fault, data, "--out", tmp_path, "--epochs", "6", "--set", "precision=fp32", *TINY_ARGUMENTS)
     assert result.returncode == code

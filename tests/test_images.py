@@ -89,7 +89,9 @@ def test_an_image_of_another_kind_is_a_problem(tmp_path):
         save(tmp_path / f"masks/{number}.png", MASK)
         save(tmp_path / f"images/{number}.tif", IMAGE if number else IMAGE[..., 0])
     assert intarsia.check(tmp_path).bands == 3
-    tifffile.imwrite(tmp_path / "images/2.tif", np.dstack([IMAGE, IMAGE]), photometric="minisblack", planarconfig="contig")
+    tifffile.imwrite(
+        tmp_path / "images/2.tif", np.dstack([IMAGE, IMAGE]), photometric="minisblack", planarconfig="contig"
+    )
     (error,) = errors_of(tmp_path)
     assert "2.tif" in error
 
@@ -97,7 +99,9 @@ def test_an_image_of_another_kind_is_a_problem(tmp_path):
 @given(*[st.integers(1, 40)] * 4)
 def test_masks_resize_between_pixel_centres(height, width, new_height, new_width):
     mask = np.arange(height * width, dtype=np.float64).reshape(height, width)
-    expected = torch.nn.functional.interpolate(torch.tensor(mask)[None, None], (new_height, new_width), mode="nearest-exact")
+    expected = torch.nn.functional.interpolate(
+        torch.tensor(mask)[None, None], (new_height, new_width), mode="nearest-exact"
+    )
     # torch computes in floating point, and may fall on either side of an exact tie.
     rows, columns = ((2 * np.arange(n) + 1) * o % (2 * n) != 0 for o, n in ((height, new_height), (width, new_width)))
     assert (resize_mask(mask, (new_height, new_width)) == expected[0, 0].numpy())[rows][:, columns].all()

@@ -117,7 +117,8 @@ def test_bad_tables_name_the_cause(tmp_path, name, text, encoding, cause):
 
 
 @pytest.mark.parametrize(
-    "line", ["{n}", "{n}.jpg", '"{n}.jpg"', "C:\\my data\\images\\{n}.jpg", "/other/machine/{n}.png /other/annot/{n}.png"]
+    "line",
+    ["{n}", "{n}.jpg", '"{n}.jpg"', "C:\\my data\\images\\{n}.jpg", "/other/machine/{n}.png /other/annot/{n}.png"],
 )
 def test_list_files(tmp_path, line):
     lay_out(tmp_path, "images/{n}.jpg", "masks/{n}.png")

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import f1_score, log_loss
-from torchmetrics.functional.segmentation import dice_score
 from torchvision.ops import sigmoid_focal_loss
 
 from intarsia.classes import VOID
@@ -41,16 +40,19 @@ def test_cross_entropies_agree_with_scikit_learn(seed):
 def test_focal_agrees_with_torchvision(gamma):
     logits, target, rows, labels = example(0, classes=2)
     expected = sigmoid_focal_loss(rows[:, 1] - rows[:, 0], labels.float(), alpha=-1, gamma=gamma, reduction="mean")
-    assert value(logits, target, (0.5, 0.5), loss="focal", focal_gamma=gamma).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert value(logits, target, (0.5, 0.5), loss="focal", focal_gamma=gamma).item() == pytest.approx(
+        expected.item(), rel=1e-5
+    )
 
 
-def test_dice_agrees_with_scikit_learn_and_torchmetrics():
+def test_dice_agrees_with_scikit_learn():
     logits, target, rows, labels = example(0)
     hard = 1 - f1_score(labels, rows.argmax(1), average="macro")
     assert value(1e4 * logits, target, loss="dice").item() == pytest.approx(hard, abs=1e-4)
-    one_hot = torch.nn.functional.one_hot(labels).T[None]
-    soft = 1 - dice_score(rows.softmax(1).T[None], one_hot, num_classes=3, average="macro")
-    assert value(logits, target, loss="dice").item() == pytest.approx(soft.item(), rel=1e-5)
+    # A soft prediction is every hard one, each with its probability as its weight.
+    every = labels.repeat_interleave(3), torch.arange(3).repeat(len(labels))
+    soft = 1 - f1_score(*every, sample_weight=rows.softmax(1).flatten(), average="macro")
+    assert value(logits, target, loss="dice").item() == pytest.approx(soft, rel=1e-5)
 
 
 def test_sums_are_weighted():

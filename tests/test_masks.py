@@ -137,7 +137,11 @@ def test_more_classes_than_a_mask_can_hold(tmp_path):
     assert "at most 255" in error
 
 
-@given(arrays.arrays(arrays.integer_dtypes(endianness="=") | arrays.unsigned_integer_dtypes(endianness="=", sizes=(8, 16)), (5, 7)))
+@given(
+    arrays.arrays(
+        arrays.integer_dtypes(endianness="=") | arrays.unsigned_integer_dtypes(endianness="=", sizes=(8, 16)), (5, 7)
+    )
+)
 def test_tally_agrees_with_numpy(values):
     assert_same(tally(values), np.unique(values, return_counts=True))
 

@@ -41,7 +41,9 @@ def test_metrics_agree_with_scikit_learn_and_torchmetrics(seed):
     precision, recall, dice, _ = metrics.precision_recall_fscore_support(truth, predicted, **every)
     for name, expected in (("precision", precision), ("recall", recall), ("dice", dice)):
         np.testing.assert_allclose(scores.per_class[name], expected)
-    np.testing.assert_array_equal(scores.confusion[:, :-1], metrics.confusion_matrix(truth, predicted, labels=range(SIZE)))
+    np.testing.assert_array_equal(
+        scores.confusion[:, :-1], metrics.confusion_matrix(truth, predicted, labels=range(SIZE))
+    )
     assert scores.miou == pytest.approx(metrics.jaccard_score(truth, predicted, average="macro"))
     assert scores.frequency_weighted_iou == pytest.approx(metrics.jaccard_score(truth, predicted, average="weighted"))
     assert scores.pixel_accuracy == pytest.approx(metrics.accuracy_score(truth, predicted))
@@ -94,7 +96,10 @@ def test_the_interval_agrees_with_scipys_bootstrap():
 
 def test_pairing_shows_a_small_steady_gain_that_the_separate_intervals_hide():
     pairs = random_pairs(1, images=30)
-    mended = [(truth, np.where(np.arange(truth.size).reshape(truth.shape) % 50, guess, truth % VOID)) for truth, guess in pairs]
+    mended = [
+        (truth, np.where(np.arange(truth.size).reshape(truth.shape) % 50, guess, truth % VOID))
+        for truth, guess in pairs
+    ]
     first, second = scores_of(pairs), scores_of(mended)
     assert second.miou_interval[0] < first.miou_interval[1]
     assert Comparison(first, second).interval[0] > 0

@@ -25,7 +25,7 @@ NETS = {
     "cgpanet": {"dilations": (4, 16)},
 }
 VARIANTS = [
-    ("deeplabv3", SMALL | {"cascade": 2, "output_stride": 8}),
+    ("deeplabv3", SMALL | {"backbone": "resnet18", "cascade": 2, "output_stride": 8}),
     ("deeplabv3plus", {"head": "separable", "output_stride": 8, "backbone": "mobilenetv2_050"}),
     ("deeplabv3plus", SMALL | {"head": "dense", "output_stride": 16}),
     ("deeplabv3plus-edge", SMALL | {"dual_branch": False, "head": "separable"}),
@@ -33,6 +33,7 @@ VARIANTS = [
     ("segnet-residual", {"width": 4, "depth": 5}),
     ("cgpanet", {"decoder": True, "global_guidance": False, "channel_attention": False, "dilations": (2,)}),
 ]
+WITH_ZERO_BIASES = ("deeplabv3plus", {"backbone": "mobilenetv3_small_050", "width": 16})
 CLASSES = Classes(tuple("abcde"), tuple(map(voc_colour, range(5))))
 
 
@@ -52,7 +53,7 @@ def test_any_size_and_a_gradient_in_every_parameter_from_a_batch_of_one(name, op
             assert network.eval()(torch.randn(2, channels, *size)).shape == (2, 5, *size)
 
 
-@pytest.mark.parametrize(("name", "options"), [*NETS.items(), VARIANTS[-1]])
+@pytest.mark.parametrize(("name", "options"), [*NETS.items(), VARIANTS[-1], WITH_ZERO_BIASES])
 def test_checkpoints_and_onnx_give_the_networks_own_masks(name, options, tmp_path):
     torch.manual_seed(0)
     network = intarsia.create_model(name, classes=5, **options)
@@ -105,7 +106,9 @@ def test_parameter_counts_agree_with_the_sources(name, options, millions, tolera
 
 
 def test_the_dense_heads_cost():
-    assert intarsia.info("deeplabv3plus", head="dense", backbone="mobilenetv2_100")["macs"] == pytest.approx(26.3e9, rel=0.01)
+    assert intarsia.info("deeplabv3plus", head="dense", backbone="mobilenetv2_100")["macs"] == pytest.approx(
+        26.3e9, rel=0.01
+    )
 
 
 def test_multi_grid_and_cascade_dilations():

@@ -51,7 +51,9 @@ def make_video(path, frames=6):
 
 def test_every_kind_of_output(model, tmp_path):
     save(tmp_path / "in/sub/照片 1.0.png", IMAGE)
-    intarsia.predict(with_classes(model, names=("background", "=1+1", "蓝")), tmp_path / "in", out=tmp_path, save=EVERYTHING)
+    intarsia.predict(
+        with_classes(model, names=("background", "=1+1", "蓝")), tmp_path / "in", out=tmp_path, save=EVERYTHING
+    )
     mask, stem = model.predict(IMAGE).mask, "sub/照片 1.0"
     assert Image.open(tmp_path / f"masks/{stem}.png").mode == "P"
     np.testing.assert_array_equal(pixels_of(tmp_path / f"masks/{stem}.png"), mask)
@@ -77,7 +79,9 @@ def test_geojson_polygons_keep_holes_area_and_winding(model, seed, grain):
     np.testing.assert_array_equal(rasterised(features, mask.shape), mask)
     assert sum(feature["properties"]["pixels"] for feature in features) == np.count_nonzero(mask)
     for feature in features:
-        outer, *holes = (cv2.contourArea(np.float32(ring), oriented=True) for ring in feature["geometry"]["coordinates"])
+        outer, *holes = (
+            cv2.contourArea(np.float32(ring), oriented=True) for ring in feature["geometry"]["coordinates"]
+        )
         assert outer > 0
         assert all(hole < 0 for hole in holes)
 
@@ -162,6 +166,8 @@ def test_a_full_disk_leaves_no_half_written_file(run, tmp_path, kind):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
-    result = cli("predict", run.path, source, "--out", tmp_path / "out", "--save", "cutout", ok=False, preexec_fn=fill_disk)
+    result = cli(
+        "predict", run.path, source, "--out", tmp_path / "out", "--save", "cutout", ok=False, preexec_fn=fill_disk
+    )
     assert "cannot be written" in result.stderr
     assert listing(tmp_path / "out") == []

@@ -44,12 +44,16 @@ def blobs(shape):
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 70), st.integers(1, 70), st.integers(1, 5))
 def test_decoding_equals_bilinear_upsampling_then_argmax(rows, columns, height, width, strip):
     scores = np.random.default_rng(0).standard_normal((rows, columns, 4), np.float32) + np.float32([1, 0, 0, 0])
-    full = torch.nn.functional.interpolate(torch.tensor(scores).permute(2, 0, 1)[None], (height, width), mode="bilinear")[0]
+    full = torch.nn.functional.interpolate(
+        torch.tensor(scores).permute(2, 0, 1)[None], (height, width), mode="bilinear"
+    )[0]
     mask = decode_mask(np.split(scores, range(strip, rows, strip)), (rows, columns), (height, width))
     torch.testing.assert_close(full.gather(0, torch.tensor(mask).long()[None])[0], full.amax(0), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("settings", [{}, {"tile": 96}, {"flip": True, "scales": (0.75, 1.25)}, {"tile": 128, "flip": True}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"tile": 96}, {"flip": True, "scales": (0.75, 1.25)}, {"tile": 128, "flip": True}]
+)
 @pytest.mark.parametrize("preprocessing", [{}, {"scale": 0.5}, {"scale": 1.5}, {"letterbox": (256, 256)}])
 def test_masks_are_aligned_with_the_image(model, preprocessing, settings):
     image = blobs((361, 483))

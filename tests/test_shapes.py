@@ -55,7 +55,9 @@ def test_labelme_shapes_draw_in_order_with_void_and_holes(tmp_path):
 def test_labelme_images_embedded_or_behind_windows_paths(tmp_path):
     shapes, photo = [{"label": "cat", "points": SQUARE}], save(tmp_path / "photos/x.png", IMAGE)
     labelme(tmp_path / "json", shapes, "a", imagePath="..\\photos\\x.png")
-    labelme(tmp_path / "json", shapes, "b", imagePath="gone.png", imageData=base64.b64encode(photo.read_bytes()).decode())
+    labelme(
+        tmp_path / "json", shapes, "b", imagePath="gone.png", imageData=base64.b64encode(photo.read_bytes()).decode()
+    )
     dataset, masks = read_all(tmp_path)
     assert [mask.sum() for mask in masks] == [121, 121]
     assert all(np.array_equal(sample.read_image(), IMAGE) for sample in dataset.samples)
@@ -146,4 +148,5 @@ def test_real_coco_equals_pycocotools_and_resembles_its_yolo_copy():
             name = oracle.cats[annotation["category_id"]]["name"]
             expected[oracle.annToMask(annotation) > 0] = dataset.classes.names.index(name)
         np.testing.assert_array_equal(found, expected)
-        assert np.mean((from_rows > 0) == (expected > 0)) > 0.9
+        has_crowd = any(annotation["iscrowd"] for annotation in oracle.imgToAnns[image])  # YOLO's rows leave them out
+        assert has_crowd or np.mean((from_rows > 0) == (expected > 0)) > 0.999

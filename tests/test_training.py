@@ -11,6 +11,7 @@ from helpers import SAMPLES, SHARED, TINY, cli, make_dataset, needs_shared, refu
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import intarsia
+from intarsia.training.calibration import best_offsets
 from intarsia.training.plan import new_plan, read_request
 from intarsia.training.recipe import Recipe, given_fields, make_recipe, recipe_names
 from intarsia.training.schedule import rate_factor
@@ -43,7 +44,9 @@ def test_a_tiny_model_learns_and_leaves_a_whole_run(run, data):
 
 def test_the_seed_decides_the_model_and_the_callers_random_state_is_kept(data, tmp_path):
     state = torch.get_rng_state()
-    runs = [intarsia.train(data, out=tmp_path / str(n), epochs=2, seed=seed, **TINY) for n, seed in enumerate((1, 1, 2))]
+    runs = [
+        intarsia.train(data, out=tmp_path / str(n), epochs=2, seed=seed, **TINY) for n, seed in enumerate((1, 1, 2))
+    ]
     first, again, other = ((run.path / "model.onnx").read_bytes() for run in runs)
     assert first == again != other
     assert torch.equal(state, torch.get_rng_state())
@@ -65,7 +68,9 @@ def test_deep_bands_are_scaled_as_in_training(tmp_path):
 
     (tmp_path / "data/images").mkdir(parents=True)
     for seed in range(12):
-        tifffile.imwrite(tmp_path / f"data/images/{seed}.tif", deep(seed)[0], photometric="minisblack", planarconfig="contig")
+        tifffile.imwrite(
+            tmp_path / f"data/images/{seed}.tif", deep(seed)[0], photometric="minisblack", planarconfig="contig"
+        )
         save(tmp_path / f"data/masks/{seed}.png", deep(seed)[1])
     settings = TINY | {"epochs": 60, "learning_rate": 0.01, "scale": 1.5, "accumulate": 2, "batch": 8}
     model = intarsia.load(intarsia.train(tmp_path / "data", out=tmp_path / "run", **settings))
@@ -104,8 +109,10 @@ def test_each_named_recipe_trains(name, data):
 
 
 def test_a_timed_run_with_letterboxing_and_a_frozen_phase(data, tmp_path):
-    settings = {"model": "segnet", "options": {"depth": 1, "width": 8}, "crop": 64, "minutes": 0.1, "warmup": 0}
-    run = intarsia.train(data, out=tmp_path, recipe=Recipe(letterbox=True, frozen_share=0.5, frozen_batch=2), **settings)
+    recipe = Recipe(letterbox=True, crop=64, frozen_share=0.5, frozen_batch=2, warmup=0)
+    run = intarsia.train(
+        data, out=tmp_path, recipe=recipe, model="segnet", options={"depth": 1, "width": 8}, minutes=0.1
+    )
     assert run.finished
     assert intarsia.load(run).card.preprocessing.letterbox == (64, 64)
 
@@ -177,7 +184,9 @@ def test_bad_recipes_are_refused_before_anything_is_written(data, tmp_path, fiel
 
 
 def test_the_command_line_overrides_a_recipe_file(data, tmp_path):
-    recipe = write(tmp_path / "r.toml", '\ufeffmodel = "segnet"\r\nminutes = 9\r\nbatch = 4\r\n[options]\r\ndepth = 1\r\n')
+    recipe = write(
+        tmp_path / "r.toml", '\ufeffmodel = "segnet"\r\nminutes = 9\r\nbatch = 4\r\n[options]\r\ndepth = 1\r\n'
+    )
     settings = ("--epochs", 1, "--set", "zoom=1,2", "--set", "loss=focal+dice", "--option", "width=4")
     assert "Fitted to the data" in cli("train", data, "--out", tmp_path / "run", "--recipe", recipe, *settings).stderr
     stored = tomllib.loads((tmp_path / "run/recipe.toml").read_text())
@@ -197,7 +206,9 @@ def test_bad_data_and_taken_folders_stop_training(run, tmp_path):
         intarsia.train(data, out=tmp_path / "run", **TINY)
 
 
-@pytest.mark.parametrize(("shape", "width", "scale"), [((2000, 3000), 600, 0.22), ((2000, 3000), 3, 1), ((200, 300), 3, 2)])
+@pytest.mark.parametrize(
+    ("shape", "width", "scale"), [((2000, 3000), 600, 0.22), ((2000, 3000), 3, 1), ((200, 300), 3, 2)]
+)
 def test_the_working_scale_suits_the_size_and_the_thinnest_class(tmp_path, shape, width, scale):
     for number in range(2):
         mask = np.zeros(shape, np.uint8)
@@ -227,3 +238,13 @@ def test_training_starts_on_real_datasets(folder):
 @needs_shared
 def test_street_scenes_are_not_turned_and_surfaces_are():
     assert [plan_for(SHARED / name, **TINY).recipe.turn for name in ("camvid", "magnetic-tile")] == [False, True]
+
+
+def test_calibration_undoes_a_known_lean():
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=20_000).astype(np.uint8)
+    fair = (2 * np.eye(3)[truth] + random.standard_normal((len(truth), 3))).astype(np.float32)
+    assert best_offsets(fair, truth).tolist() == [0, 0, 0]
+    leaning = fair + np.float32([0, 0, 1.5])
+    before, after = (np.mean(s.argmax(1) == truth) for s in (leaning, leaning + best_offsets(leaning, truth)))
+    assert before + 0.05 < after

@@ -11,7 +11,7 @@ from intarsia.upscaling import enlarge
 @pytest.mark.parametrize("scale", [2, 3, 4])
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
 def test_plain_methods_agree_with_pillow(method, scale):
-    image = scene(0)[0]
+    image = scene(0)[0] // 2 + 64  # Pillow clips overshoot between its two passes
     expected = Image.fromarray(image).resize((64 * scale, 48 * scale), Image.Resampling[method.upper()])
     inner = np.s_[2 * scale : -2 * scale, 2 * scale : -2 * scale]  # Pillow treats the border differently
     np.testing.assert_allclose(enlarge(image, scale, method)[inner], np.asarray(expected)[inner].astype(int), atol=1)

@@ -40,12 +40,12 @@ def demo(out: PathLike | None = None, *, minutes: float = 1) -> tuple[Path, Scor
 
 
 def write_dataset(root: Path) -> None:
-    random = np.random.default_rng(0)
+    random, palette = np.random.default_rng(0), np.array(list(CLASSES.values()), np.uint8)
     for split, number in SPLITS.items():
         for index in range(number):
             image, mask = _inlay(random)
             write_file(root / "images" / split / f"{index:03}.jpg", jpeg_bytes(image))
-            write_file(root / "masks" / split / f"{index:03}.png", png_bytes(mask, np.uint8(list(CLASSES.values()))))
+            write_file(root / "masks" / split / f"{index:03}.png", png_bytes(mask, palette))
     write_file(root / "classes.txt", "\n".join(CLASSES) + "\n")
 
 

@@ -45,8 +45,8 @@ def upscale(
         )
     truth = None if reference is None else read_image(Path(reference))
     if truth is not None and (truth.shape[:2] != shape or min(shape) < SSIM_WINDOW):
-        cause = f"is {truth.shape[1]}×{truth.shape[0]}. It must be {shape[1]}×{shape[0]}, and {SSIM_WINDOW} or more each way."
-        raise FileError(Path(reference or ""), cause)
+        cause = f"It must be {shape[1]}×{shape[0]}, and {SSIM_WINDOW} or more each way."
+        raise FileError(Path(reference or ""), f"is {truth.shape[1]}×{truth.shape[0]}. {cause}")
     names = [*methods, *(["comparison"] if reference else [])]
     files = {name: Path(out) / f"{path.stem}_{name}.png" for name in names}
     require_absent(files.values(), overwrite)

@@ -22,9 +22,8 @@ def demo(
 ) -> None:
     """Make a small dataset, train for a minute, and draw the results."""
     folder, scores = intarsia.demo(out, minutes=minutes)
-    say(
-        f"Test mIoU {percent(scores.miou)}. Look at {folder / 'predictions.jpg'} and {folder / 'run/report/report.html'}."
-    )
+    say(f"Test mIoU {percent(scores.miou)}.")
+    say(f"Look at {folder / 'predictions.jpg'} and {folder / 'run/report/report.html'}.")
 
 
 @app.command()

@@ -71,9 +71,8 @@ def train(
     if os.environ.get("RANK", "0") != "0":
         return
     if run.finished:
-        say(
-            f"Best validation mIoU {percent(run.miou)}. The model is {out}, and its report {out / 'report/report.html'}."
-        )
+        say(f"Best validation mIoU {percent(run.miou)}.")
+        say(f"The model is {out}, and its report {out / 'report/report.html'}.")
     else:
         say(f"Stopped and saved. {out} is usable as it is, and the same command with --resume continues it.")
 
@@ -122,9 +121,7 @@ def export(
     say(f"Wrote {out}. In float, its masks agree with PyTorch's on {percent(result.agreement, 3)}% of pixels.")
     if int8:
         before, after = percent(result.miou_before, 2), percent(result.miou_after, 2)
-        say(
-            f"Validation mIoU {before} before and {after} after int8, with {result.float_layers} layer(s) kept in float."
-        )
+        say(f"Validation mIoU {before} before int8 and {after} after. {result.float_layers} layer(s) stay in float.")
 
 
 @app.command()

@@ -110,8 +110,8 @@ def _has_soft_edges(census: Census, reading: Reading, values: list[int], white: 
         margin = 2 if raw.lossy else 0  # JPEG shifts whole blocks by a level or two
         is_between = (levels > margin) & (levels < white - margin)
         spread = cv2.morphologyEx(levels.astype(np.uint16), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-        flat += np.count_nonzero(is_between & (spread == 0))
-        total += np.count_nonzero(is_between)
+        flat += int((is_between & (spread == 0)).sum())
+        total += int(is_between.sum())
     return flat <= 0.1 * total
 
 
@@ -131,7 +131,7 @@ def _binary_entries(listed: list[Entry], white: int) -> list[Entry]:
 
 
 def _evenly_spaced(values: Sequence[int]) -> bool:
-    return len(values) < 3 or np.ptp(np.diff(values)) <= (2 if np.diff(values).min() >= SPARSE_GAP else 0)
+    return len(values) < 3 or int(np.ptp(np.diff(values))) <= (2 if np.diff(values).min() >= SPARSE_GAP else 0)
 
 
 def _white_means_void(census: Census, values: list[int], white: int, table: ClassTable | None) -> bool:

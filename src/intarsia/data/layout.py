@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from intarsia.classes import Array
 from intarsia.data.images import is_image_name, read_image
@@ -15,6 +15,7 @@ from intarsia.data.tables import ClassTable, find_table
 from intarsia.errors import FileError
 from intarsia.files import read_json
 
+Item = TypeVar("Item")
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -127,7 +128,7 @@ def split_of(folder: str) -> str | None:
     return None
 
 
-def spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+def spread(samples: Sequence[Item], most: int) -> list[Item]:
     """All of the samples, or `most` of them at even intervals."""
     number = min(most, len(samples))
     return [samples[at * len(samples) // number] for at in range(number)]

@@ -50,7 +50,7 @@ def split(
 def assign(presence: Array, thumbnails: Array, shares: tuple[float, ...], seed: int) -> Array:
     """The side, an index into `shares`, of each image. `presence` says which classes each image has."""
     wanted = np.array(shares) * len(presence)
-    open_sides = np.flatnonzero(wanted > 0)
+    open_sides = np.flatnonzero(wanted > 0).tolist()
     if len(presence) < len(open_sides):
         raise IntarsiaError(f"{len(presence)} image(s) cannot fill {len(open_sides)} splits. Label more images.")
     groups = _groups(thumbnails, len(open_sides))

@@ -29,6 +29,10 @@ def mean(values: Array) -> Array:
     return ratio(np.nansum(values, axis=-1), np.isfinite(values).sum(-1))
 
 
+def miou_of(confusion: Array) -> float:
+    return float(mean(iou_of(overlaps(confusion))))
+
+
 def resampled_mious(per_image: Array) -> Array:
     """mIoU over seeded redraws of the images. Equally long inputs get the same redraws, which pairs them."""
     generator, images = np.random.default_rng(0), len(per_image)
@@ -58,8 +62,9 @@ class Scores:
     @classmethod
     def gather(cls, classes: Classes, images: Sequence[str], counts: Iterator[Counts]) -> "Scores":
         size = len(classes)
-        blank = (np.zeros(shape, np.int64) for shape in ((size, size + 1), (3, size), (len(images), 3, size)))
-        scores = cls(classes, list(images), *blank)
+        shapes = (size, size + 1), (3, size), (len(images), 3, size)
+        confusion, boundary, per_image = (np.zeros(shape, np.int64) for shape in shapes)
+        scores = cls(classes, list(images), confusion, boundary, per_image)
         for at, one in enumerate(counts):
             scores.confusion += one.confusion
             scores.boundary += one.boundary
@@ -89,7 +94,7 @@ class Scores:
 
     @property
     def miou(self) -> float:
-        return float(mean(self.per_class["iou"]))
+        return miou_of(self.confusion)
 
     @cached_property
     def miou_interval(self) -> tuple[float, float]:

@@ -30,7 +30,7 @@ def find_suspect(name: str, scores: Array, truth: Array) -> Suspect | None:
     scores = resize(scores, scaled_shape(scores.shape, min(1, (CELLS / scores[..., 0].size) ** 0.5)))
     labels, winners = resize_mask(truth, scores.shape[:2]), scores.argmax(2)
     given = np.where(labels == VOID, winners, labels)
-    margin = np.take_along_axis(scores, np.dstack((winners, given)), 2) @ np.float32((1, -1))
+    margin = np.take_along_axis(scores, np.dstack((winners, given)), 2) @ np.array((1, -1), np.float32)
     doubted = cv2.morphologyEx((margin > LEAST_MARGIN).view(np.uint8), cv2.MORPH_OPEN, OPENING)
     if not doubted.any():
         return None

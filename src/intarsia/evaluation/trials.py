@@ -37,7 +37,7 @@ class Trial:
     knows_confidence: bool
 
     def __post_init__(self) -> None:
-        used = self.dataset.count_table(self.samples).any(0)
+        used = self.dataset.count_table(self.samples).sum(0) > 0
         self._lookup = self.dataset.classes.lookup_in(self.classes, used)
 
     def truth(self, sample: Sample, shape: tuple[int, ...]) -> Array:

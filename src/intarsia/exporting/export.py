@@ -12,6 +12,7 @@ from intarsia.data.dataset import Dataset, open_dataset
 from intarsia.data.layout import spread
 from intarsia.errors import FileError, IntarsiaError
 from intarsia.exporting.graph import onnx_bytes
+from intarsia.exporting.int8 import quantise
 from intarsia.files import PathLike, require_absent, write_file
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.inputs import made_up_image
@@ -21,7 +22,7 @@ from intarsia.runs import model_file, select_samples
 from intarsia.weights import read_network
 
 LEAST_AGREEMENT = 0.999  # rounding decides a few pixels where two classes tie
-IMAGES_COMPARED, IMAGES_CALIBRATED = 8, 64
+IMAGES_COMPARED = 8
 SYNTHETIC_SHAPES = ((97, 131), (256, 192), (360, 480))
 
 
@@ -59,18 +60,19 @@ def export(
         images = (sample.read_image() for sample in spread(dataset.samples, IMAGES_COMPARED))
     else:
         images = (made_up_image(card.preprocessing, shape) for shape in SYNTHETIC_SHAPES)
-    engines = TorchEngine(module, torch.device("cpu")), OnnxRuntimeEngine(content)
-    agreement = _agreement(*(Model(card, engine) for engine in engines), images=images)
+    original = Model(card, TorchEngine(module, torch.device("cpu")))
+    agreement = _agreement(original, Model(card, OnnxRuntimeEngine(content)), images)
     if agreement < LEAST_AGREEMENT:
         raise FileError(out, f"was not written: its masks agree with PyTorch's on only {agreement:.2%} of the pixels.")
     result = Exported(out, agreement)
     if int8 and dataset:
-        from intarsia.exporting.int8 import quantise
-
         dataset.require_sound()
         train, val = (select_samples(dataset, split, file) for split in ("train", "val"))
-        content, *figures = quantise(card, content, dataset, spread(train, IMAGES_CALIBRATED), val, max_loss / 100)
-        result = Exported(out, agreement, *figures)
+        small = quantise(card, content, dataset, train, val, max_loss)
+        content, result = (
+            small.content,
+            Exported(out, agreement, small.miou_before, small.miou_after, small.float_layers),
+        )
     write_file(out, content, durable=True)
     return result
 

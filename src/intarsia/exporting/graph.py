@@ -34,6 +34,9 @@ def _trace(card: Card) -> onnx.ModelProto:
 
     with torch.random.fork_rng([]):
         module = blank_network(card).eval()
+        for tensor in module.state_dict().values():  # the optimiser would drop a bias that is all zeros
+            if tensor.is_floating_point():
+                tensor.uniform_(0.1, 0.9)
     example = torch.zeros(2, card.preprocessing.bands, 5 * card.preprocessing.multiple, 7 * card.preprocessing.multiple)
     sizes = {0: "batch", 2: "height", 3: "width"}
     with warnings.catch_warnings(action="ignore"), silenced("torch.onnx", "onnx_ir", "onnxscript"):

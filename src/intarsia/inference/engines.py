@@ -58,15 +58,16 @@ class OpenVinoEngine:
         self._requests = threading.local()
 
     def run(self, batch: Array, shared: bool) -> Array:
-        with self._lock:
+        requests = vars(self._requests)
+        if request := requests.get(str(shared)):
+            return request.infer([batch], share_inputs=True)[0]
+        with self._lock:  # OpenVINO's bindings can deadlock if two threads make their first call at once
             if shared not in self._compiled:
                 # Left alone, OpenVINO would run float layers in bf16 where the processor has it.
                 settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(thread_count() if shared else 1)}
                 self._compiled[shared] = self._core.compile_model(self._model, "CPU", settings)
-        requests = vars(self._requests)
-        if str(shared) not in requests:
             requests[str(shared)] = self._compiled[shared].create_infer_request()
-        return requests[str(shared)].infer([batch], share_inputs=True)[0]
+            return self.run(batch, shared)
 
 
 def is_installed(engine: str) -> bool:

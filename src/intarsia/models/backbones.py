@@ -31,10 +31,15 @@ def load_timm(name: str, pretrained: bool, **settings: Any) -> Any:
         ) from error
 
 
+def _extractor(name: str, pretrained: bool, output_stride: int, channels: int = 3) -> Any:
+    dilated = {"output_stride": output_stride} if output_stride < 32 else {}  # some families lack the setting
+    return load_timm(name, pretrained, features_only=True, in_chans=channels, **dilated)
+
+
 def _can_give(name: str, output_stride: int) -> bool:
     try:
         with torch.device("meta"):
-            strides = load_timm(name, False, features_only=True, output_stride=output_stride).feature_info.reduction()
+            strides = _extractor(name, False, output_stride).feature_info.reduction()
     except Exception:  # timm's families refuse in different ways
         return False
     return strides[-1] == output_stride and {4, 8, min(16, output_stride)} <= set(strides)
@@ -52,14 +57,14 @@ def _require_usable(name: str, output_stride: int) -> None:
 
 
 class BackboneNetwork(Network):
-    """A network on a timm backbone, whose features it takes at 1/4, at 1/8, at 1/16 if it goes deeper, and at the end."""
+    """Takes a timm backbone's features at 1/4, at 1/8, at 1/16 if it goes deeper, and at the end."""
 
     def attach_backbone(
         self, name: str, channels: int, pretrained: bool, output_stride: int, multi_grid: Sequence[int] | None
     ) -> list[int]:
         """Gives the channel counts of those features. A `multi_grid` of None is (1, 2, 4) on a ResNet."""
         _require_usable(name, output_stride)
-        self.backbone = load_timm(name, pretrained, features_only=True, in_chans=channels, output_stride=output_stride)
+        self.backbone = _extractor(name, pretrained, output_stride, channels)
         strides, widths = self.backbone.feature_info.reduction(), self.backbone.feature_info.channels()
         self.taps = [strides.index(stride) for stride in (4, 8, 16) if stride < max(16, output_stride)] + [-1]
         self.output_stride, self.is_pretrained = output_stride, pretrained

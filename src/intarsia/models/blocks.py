@@ -14,6 +14,7 @@ class Network(nn.Module):
 
     stride: int  # input pixels per score
     output_stride: int  # input pixels per deepest feature
+    classifier: "Classifier"
     is_pretrained = False
     normalisation: tuple[Sequence[float], Sequence[float]] = (IMAGENET_MEAN, IMAGENET_STD)
 

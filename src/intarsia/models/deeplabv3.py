@@ -45,6 +45,8 @@ class DeepLabV3(BackboneNetwork):
     def _further_stage(self, rate: int) -> nn.Sequential:
         """A copy of the last stage. Its first block changes the width, so its last block stands in for that one."""
         last = self.last_resnet_stage("cascade", "cascade=0")
+        if len(last) < 2:
+            raise IntarsiaError("The cascade form needs a ResNet with two or more blocks a stage, such as resnet18.")
         stage = nn.Sequential(*map(copy.deepcopy, (last[-1], *last[1:])))
         dilate(stage, rate, self.multi_grid)
         return stage

@@ -100,13 +100,14 @@ class DeepLabV3Plus(EncoderDecoder):
         *,
         backbone: str = "mobilenetv2_100",
         head: Literal["light", "separable", "dense"] = "light",
-        output_stride: OutputStride = 16,
+        output_stride: OutputStride | None = None,
         multi_grid: Rates = (),
         rates: Rates = (6, 12, 18),
         width: Width | None = None,
         deep_supervision: bool = False,
     ) -> None:
         super().__init__(classes, channels, pretrained)
+        output_stride = output_stride or (32 if head == "light" else 16)
         widths = self.attach_backbone(backbone, channels, pretrained, output_stride, multi_grid)
         width = width or (128 if head == "light" else 256)
         supervised = (width, widths[1]) if deep_supervision else ()

@@ -80,7 +80,8 @@ class SegNet(Unpooling):
         blocks = [block for stage in self.encoder for block in stage.children()]
         for block, convolution, norm in zip(blocks, convolutions, norms, strict=False):
             state = {f"1.{key}": value for key, value in norm.state_dict().items()} | {"0.weight": convolution.weight}
-            state["1.running_mean"] = state["1.running_mean"] - convolution.bias  # ours have no bias of their own
+            if convolution.bias is not None:  # ours have none of their own
+                state["1.running_mean"] = state["1.running_mean"] - convolution.bias
             block.load_state_dict(state)
         self.is_pretrained = True
 

@@ -24,7 +24,7 @@ def random_crop(
     preprocessing: Preprocessing,
     random: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """A float crop of `image` enlarged by about `scale` that shows the x, y `anchor`, and its mask at the loss's size."""
+    """A float crop of `image`, enlarged by about `scale`, around the x, y `anchor`; and its mask at the loss's size."""
     assert recipe.crop
     to_source = _random_view(mask.shape, scale, anchor, recipe.crop, recipe, random)
     crop = warp(image, to_source, recipe.crop, fill=preprocessing.bar_value if recipe.letterbox else None)
@@ -68,7 +68,7 @@ def _recolour(crop: Array, recipe: Recipe, preprocessing: Preprocessing, random:
         curve = np.clip(255 * (np.arange(256) / 255) ** math.exp(1.5 * gamma) * (1 + gain) + 50 * shift, 0, 255)
         crop = by_bands(lambda bands: cv2.LUT(bands, curve.astype(np.float32)), crop)
     else:  # measurements have no black or white, so they move gently about their mean
-        mean, std = np.float32(preprocessing.mean), np.float32(preprocessing.std)
+        mean, std = np.array((preprocessing.mean, preprocessing.std), np.float32)
         crop = crop * np.float32(1 + gain / 2) + (shift * std - gain / 2 * mean).astype(np.float32)
     if preprocessing.dtype == "uint8" and preprocessing.bands == 3:
         saturation, turn = (

@@ -19,7 +19,7 @@ from intarsia.training.traits import Traits
 WORKING_PIXELS = {"cpu": 300_000, "gpu": 1_000_000}
 CROP = {"cpu": 160, "gpu": 384}
 BATCH = {"cpu": 8, "gpu": 16}
-THINNEST_KEPT, THINNEST_WANTED = 4, 8  # working pixels
+THINNEST_KEPT, THINNEST_WANTED = 4, 12  # working pixels
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 4000, 3, 300
 
 
@@ -73,7 +73,7 @@ def fit_to_data(fit: Fit, world: int) -> None:
 
 def _scale(traits: Traits, hardware: str) -> tuple[float, str]:
     affordable = math.sqrt(WORKING_PIXELS[hardware] / math.prod(traits.shape))
-    facts = f"images are about {traits.shape[1]}×{traits.shape[0]}, and the thinnest class is {traits.thinnest:.0f} px across"
+    facts = f"images are about {traits.shape[1]}×{traits.shape[0]}, the thinnest class {traits.thinnest:.0f} px across"
     if affordable < 0.9:
         return max(0.01, round(min(1, max(affordable, THINNEST_KEPT / traits.thinnest)), 2)), facts
     useful = THINNEST_WANTED / traits.thinnest
@@ -90,7 +90,7 @@ def fit_to_network(fit: Fit, network: Network, is_warm: bool, epoch_crops: int) 
     if is_warm and is_photo and fit.hardware == "cpu" and network.backbone_layers(4):
         fit.fill("frozen_stride", 4, "pretrained early layers suit 8-bit images, and cost the most to train")
     fit.fill("frozen_stride", 0, "every layer trains")
-    fit.fill("backbone_rate", *((0.33, "pretrained weights need less") if is_warm else (1.0, "all weights are new")))
+    fit.fill("backbone_rate", *((0.5, "pretrained weights need less") if is_warm else (1.0, "all weights are new")))
     if fit.hardware == "gpu":
         fit.fill("precision", gpu_precision(fit.device), "the fastest that this GPU has")
     is_dense = all(layer.groups == 1 for layer in network.modules() if isinstance(layer, nn.Conv2d))

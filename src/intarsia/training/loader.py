@@ -61,7 +61,7 @@ class Loader:
         self._presence, self._rarity = counts > 0, 1 / np.sqrt(np.maximum(counts.sum(0), 1))
 
         shapes = [dataset.mask_shapes[sample.name] for sample in samples]
-        pixels = np.mean([math.prod(shape) for shape in shapes])
+        pixels = float(np.mean([math.prod(shape) for shape in shapes]))
         kept = np.mean([math.prod(shape) * min(1, preprocessing.scale_for(shape)) ** 2 for shape in shapes])
         image_bytes = kept * (1 + preprocessing.bands * np.dtype(preprocessing.dtype).itemsize)
         self._window = min(len(samples), max(2, int(recipe.cache_gb * 1e9 / image_bytes)))

@@ -20,7 +20,7 @@ from intarsia.training.schedule import Clock, StepBudget, timed_progress
 
 HISTORY_ROWS, MOST_VALIDATIONS = 100, 10
 VALIDATION_SHARE = 0.03  # of a timed run
-FINISH_SECONDS, FINISH_VALIDATIONS = 2.0, 2.2  # kept back for the last validation, the export and the report
+FINISH_SECONDS, FINISH_VALIDATIONS = 2.0, 3.0  # kept back for calibration, validation, the export and the report
 STEPS_BETWEEN_CHECKS = 20
 
 
@@ -29,7 +29,7 @@ class Loop:
     learner: Learner
     loader: Loader
     journal: Journal
-    validate: Callable[[], float]
+    validate: Callable[[bool], float]  # is told whether this is the last time
     clock: Clock
     budget: StepBudget | None  # None where the clock decides
     epoch_crops: int
@@ -87,13 +87,13 @@ class Loop:
             kept = "The last good checkpoint is intact." if self.journal.folder.checkpoint("last").exists() else ""
             raise IntarsiaError(
                 f"The loss is not finite (NaN or infinity) by step {self.progress.step}, so training stopped. {kept}\n"
-                f"Train again with a learning_rate below {self.learner.recipe.learning_rate:g}, or with precision = fp32."
+                f"Train again with a learning_rate below {self.learner.recipe.learning_rate:g}, or precision = fp32."
             )
 
     def _validate(self) -> float:
         progress, team, started = self.progress, self.learner.team, time.monotonic()
         team.share_buffers(self.learner.averaged)
-        miou = self.validate()
+        miou = self.validate(progress.done >= 1)
         if progress.best_miou is None or miou >= progress.best_miou:
             progress.best_miou = miou
             team.by_leader(lambda: self.journal.save_best(self.learner.averaged.state_dict()))

@@ -31,7 +31,7 @@ from intarsia.training.transfer import Donor, read_donor
 from intarsia.weights import blank_network
 
 VALIDATION_SHARE = 0.1
-MOST_WATCHED, FEWEST_WATCHED = 500, 8
+MOST_WATCHED, MOST_CALIBRATING, FEWEST_WATCHED = 500, 96, 8
 WATCHED_PIXELS_A_MINUTE = 10e6
 
 
@@ -51,10 +51,17 @@ class Plan:
     @property
     def watched(self) -> list[Sample]:
         """The validation images that choose the best checkpoint: all of them, or as many as the budget allows."""
-        shapes = [self.dataset.mask_shapes[sample.name] for sample in self.val]
+        return self._affordable(self.val, MOST_WATCHED)
+
+    @property
+    def calibrating(self) -> list[Sample]:
+        return self._affordable(self.train, MOST_CALIBRATING)
+
+    def _affordable(self, samples: list[Sample], most: int) -> list[Sample]:
+        shapes = [self.dataset.mask_shapes[sample.name] for sample in samples]
         cost = np.mean([math.prod(s) * (0.1 + self.card.preprocessing.scale_for(s) ** 2) for s in shapes])
         affordable = (self.recipe.minutes or math.inf) * WATCHED_PIXELS_A_MINUTE / cost
-        return spread(self.val, int(min(MOST_WATCHED, max(FEWEST_WATCHED, affordable))))
+        return spread(samples, int(min(most, max(FEWEST_WATCHED, affordable))))
 
     def record(self, data_options: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -137,6 +144,9 @@ def _split(dataset: Dataset, survey: Survey, seed: int) -> tuple[list[Sample], l
     sides = [sample.split == "val" for sample in survey.samples]
     if all(sides):
         raise FileError(dataset.root, "has no training images. Add a train split, or make one with `intarsia split`.")
+    if len(sides) == 1:
+        log.warning("There is only one image, so it is scored on itself, which says nothing of other images.")
+        return survey.samples, survey.samples
     if not any(sides):
         presence = dataset.count_table(survey.samples) > 0
         sides = list(assign(presence, survey.thumbnails(), (1 - VALIDATION_SHARE, VALIDATION_SHARE), seed) == 1)
@@ -158,13 +168,13 @@ def resumed_plan(folder: RunFolder, record: dict[str, Any], dataset: Dataset, fi
         if changes := _changes(recipe, make_recipe(overlaid(record["recipe"], asked))):
             raise IntarsiaError(
                 f"{source} changes the recipe of {folder.path}: {some(changes)}.\n"
-                f"--resume continues a run as it was. To go on with other settings, use --init {folder.path} and a new --out."
+                f"--resume continues a run as it was. For other settings, use --init {folder.path} and a new --out."
             )
     dataset.require_sound()
     usable = {sample.name: sample for sample in dataset.samples if sample.split != "test"}
     names = [read_list(folder.splits / f"{split}.txt") for split in ("train", "val")]
     train, val = ([usable[name] for name in listed if name in usable] for listed in names)
-    if len(usable) != len(train) + len(val) or data_checksum(dataset, [*train, *val]) != record["data_checksum"]:
+    if usable.keys() != {*names[0], *names[1]} or data_checksum(dataset, [*train, *val]) != record["data_checksum"]:
         remedy = f"Restore it, or use --init {folder.path} with a new --out."
         raise FileError(dataset.root, f"the data has changed since {folder.path} began, so it cannot resume. {remedy}")
     return Plan(dataset, train, val, recipe, card, blank_network(card))

@@ -70,6 +70,7 @@ class Recipe(BaseModel):
     focal_gamma: Amount = 2
     auxiliary_weight: Amount = 0.4
     loss_stride: Literal[1, 2, 4, 8] = 2
+    calibrate: bool = True
 
     zoom: tuple[Zoom, Zoom] = (0.75, 1.5)
     zooms: tuple[Zoom, ...] = ()

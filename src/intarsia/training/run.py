@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from json import loads
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,7 @@ from intarsia.data.dataset import Dataset, open_dataset
 from intarsia.data.lists import write_lists
 from intarsia.devices import choose_device
 from intarsia.errors import FileError, IntarsiaError
-from intarsia.evaluation.counting import overlaps
-from intarsia.evaluation.metrics import iou_of, mean
+from intarsia.evaluation.metrics import miou_of
 from intarsia.evaluation.trials import model_trial
 from intarsia.exporting.graph import onnx_bytes, traced_graph
 from intarsia.files import PARTIAL_PREFIX, PathLike, require_empty, write_file, write_json
@@ -27,6 +27,7 @@ from intarsia.inference.predictor import Model
 from intarsia.inference.torch_engine import TorchEngine
 from intarsia.report.training import write_training_report
 from intarsia.runs import RunFolder
+from intarsia.training.calibration import class_offsets
 from intarsia.training.journal import Journal, Progress
 from intarsia.training.learner import SMALLER, Learner, is_out_of_memory, require_memory
 from intarsia.training.loader import Loader
@@ -73,7 +74,7 @@ def train(
     """
     clock, folder, fields = Clock(started or time.monotonic()), RunFolder(Path(out)), given_fields(recipe, fields)
     classes = os.path.abspath(classes) if isinstance(classes, os.PathLike) else classes
-    data_options = {
+    data_options: dict[str, Any] = {
         key: v for key, v in {"format": format, "classes": classes, "void": void}.items() if v not in (None, ())
     }
     with (
@@ -153,7 +154,7 @@ def _carry_out(plan: Plan, folder: RunFolder, clock: Clock, team: Team, is_resum
     loader = Loader(plan.dataset, plan.train, recipe, plan.card.preprocessing, steps, team.rank, team.world, pin)
     with closing(loader):
         loop = Loop(
-            learner, loader, journal, lambda: _validate(plan, learner), clock, budget, plan.epoch_crops, progress
+            learner, loader, journal, partial(_validate, plan, learner), clock, budget, plan.epoch_crops, progress
         )
         progress.next_validation = progress.next_validation or (loop.validation_gap() if budget else 0.3)
         began = time.monotonic()
@@ -163,15 +164,20 @@ def _carry_out(plan: Plan, folder: RunFolder, clock: Clock, team: Team, is_resum
     return Run(folder.path, progress.best_miou, finished, progress.history, data_wait)
 
 
-def _validate(plan: Plan, learner: Learner) -> float:
+def _validate(plan: Plan, learner: Learner, is_last: bool) -> float:
     """Each process scores its own share of the images, through the predictor that users get."""
     team, weights = learner.team, learner.averaged
-    is_cpu = team.device.type == "cpu"
-    engine = (
-        OnnxRuntimeEngine(onnx_bytes(plan.card, weights.state_dict())) if is_cpu else TorchEngine(weights, team.device)
-    )
-    trial = model_trial(Model(plan.card, engine), plan.dataset, plan.watched[team.rank :: team.world])
-    return float(mean(iou_of(overlaps(team.total(trial.score(boundary=False).confusion)))))
+
+    def model() -> Model:
+        if team.device.type == "cpu":
+            return Model(plan.card, OnnxRuntimeEngine(onnx_bytes(plan.card, weights.state_dict())))
+        return Model(plan.card, TorchEngine(weights, team.device))
+
+    if is_last and plan.recipe.calibrate:
+        offsets = team.by_leader(lambda: class_offsets(model(), plan.dataset, plan.calibrating))
+        weights.network.classifier.get_parameter("bias").add_(torch.from_numpy(offsets).to(team.device))
+    trial = model_trial(model(), plan.dataset, plan.watched[team.rank :: team.world])
+    return miou_of(team.total(trial.score(boundary=False).confusion))
 
 
 def _finish(plan: Plan, folder: RunFolder, progress: Progress, loader: Loader, finished: bool) -> None:
@@ -185,10 +191,9 @@ def _finish(plan: Plan, folder: RunFolder, progress: Progress, loader: Loader, f
     write_file(folder.onnx, content, durable=True)
     if finished:
         trial = model_trial(Model(plan.card, OnnxRuntimeEngine(content)), plan.dataset, plan.watched)
-        crops = [part.numpy() for part in loader.batch(progress.step, plan.recipe.batch or 1)]
-        write_training_report(
-            folder.path, trial, len(plan.val), progress.history, *crops, plan.card.preprocessing.dtype
-        )
+        images, masks = (part.numpy() for part in loader.batch(progress.step, plan.recipe.batch or 1))
+        dtype = plan.card.preprocessing.dtype
+        write_training_report(folder.path, trial, len(plan.val), progress.history, images, masks, dtype)
 
 
 def _own_random_state(team: Team) -> Any:

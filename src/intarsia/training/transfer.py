@@ -64,7 +64,9 @@ def read_donor(path: Path) -> Donor:
         card, module = read_network(file)
         return Donor(file, card.model, card.options, module.network.state_dict(), card)
     try:
-        state = safetensors.torch.load_file(file) if is_checkpoint(file) else torch.load(file, "cpu", weights_only=True)
+        state: Any = (
+            safetensors.torch.load_file(file) if is_checkpoint(file) else torch.load(file, "cpu", weights_only=True)
+        )
         state = state.get("model", state.get("state_dict", state))
         tensors = {_our_name(name.removeprefix("module.")): tensor for name, tensor in state.items()}
     except Exception:  # unpickling fails in many ways

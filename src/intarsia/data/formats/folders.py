@@ -27,8 +27,8 @@ LOSSLESS_FIRST = (".png", ".gif", ".bmp", ".tif", ".tiff")
 
 
 def find(tree: Tree) -> Layout | None:
-    top = common_start(*{tuple(name.split("/")[:-1]) for name in tree.images})
-    masks = [name for name in tree.images if _in_mask_folder(folder_of(name), top) or MASK_AFFIX.search(stem_of(name))]
+    filed = in_mask_folders(tree)
+    masks = [name for name in tree.images if name in filed or MASK_AFFIX.search(stem_of(name))]
     marked = set(masks)
     images = [name for name in tree.images if name not in marked]
     pairs = pair_files(images, masks)
@@ -39,6 +39,11 @@ def find(tree: Tree) -> Layout | None:
     add_pairs(layout, tree, pairs, images, masks)
     layout.table = tree.table if pairs else None
     return layout
+
+
+def in_mask_folders(tree: Tree) -> set[str]:
+    top = common_start(*{tuple(name.split("/")[:-1]) for name in tree.images})
+    return {name for name in tree.images if _in_mask_folder(folder_of(name), top)}
 
 
 @lru_cache(maxsize=4096)

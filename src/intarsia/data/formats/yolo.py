@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from intarsia.data.formats.coco import paint
-from intarsia.data.formats.folders import pair_files, report_unpaired
+from intarsia.data.formats.folders import in_mask_folders, pair_files, report_unpaired
 from intarsia.data.formats.shapes import draw_each, use_classes
 from intarsia.data.images import image_shape
 from intarsia.data.layout import Layout, Sample, Tree, folder_of, split_of, stem_of, words
@@ -25,7 +25,9 @@ def find(tree: Tree) -> Layout | None:
         if "labels" in words(folder_of(name))
         or (stem_of(name) in stems and (tree.forced or folder_of(name) in image_folders))
     ]
-    pairs = pair_files(tree.images, labels) if labels else {}
+    if not labels:
+        return None
+    pairs = pair_files(tree.images, labels) or pair_files(sorted(set(tree.images) - in_mask_folders(tree)), labels)
     if not pairs:
         return None
 

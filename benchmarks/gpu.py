@@ -1,0 +1,91 @@
+"""Training and predicting on CUDA beside the peer, both under mixed precision, in under 8 minutes.
+
+The peer's script is for CPUs, so its network, augmentation and losses are put on the GPU here as its users would.
+Both train that network on the same crops and batch.
+"""
+
+import random
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import cv2
+import segmentation_models_pytorch as smp
+import torch
+from common import fresh, repeated, run_parts, show
+
+import intarsia
+
+SECONDS, WARM_UP, FILES = 60, 20, 2000
+
+
+class Crops(torch.utils.data.IterableDataset):
+    def __init__(self, peer, camvid: Path) -> None:
+        self.augment, self.normalise = peer.augment, peer.normalise
+        paths = sorted((camvid / "train").iterdir())
+        self.pairs = [(peer.read_rgb(p), cv2.imread(str(camvid / f"trainannot/{p.stem}.png"), 0)) for p in paths]
+
+    def __iter__(self):
+        while True:
+            image, mask = self.augment(*random.choice(self.pairs))
+            yield self.normalise(image[None])[0], mask
+
+
+def train_peer(peer, camvid: Path, device: str) -> tuple[torch.nn.Module, float]:
+    model = smp.DeepLabV3Plus("tu-mobilenetv2_100", encoder_weights=None, classes=peer.CLASSES)
+    model.to(device, memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(model.parameters(), peer.RATE, fused=True)
+    dice = smp.losses.DiceLoss("multiclass", ignore_index=peer.VOID)
+    batches = torch.utils.data.DataLoader(Crops(peer, camvid), peer.BATCH, num_workers=8, pin_memory=True)
+    for step, (images, masks) in enumerate(batches, -WARM_UP):
+        if step <= 0:
+            started = time.perf_counter()
+        elif time.perf_counter() - started > SECONDS:
+            break
+        target = masks.to(device, non_blocking=True).long()
+        with torch.autocast(device, torch.bfloat16):
+            logits = model(images.to(device, non_blocking=True, memory_format=torch.channels_last)).float()
+        loss = torch.nn.functional.cross_entropy(logits, target, ignore_index=peer.VOID)
+        optimiser.zero_grad()
+        (loss + dice(logits.contiguous(), target)).backward()
+        optimiser.step()
+    loss.item()  # waits for the device
+    return model.eval(), step * peer.BATCH / (time.perf_counter() - started)
+
+
+@torch.inference_mode()
+def predict_peer(peer, model: torch.nn.Module, source: Path, out: Path, device: str) -> float:
+    out.mkdir()
+    started = time.perf_counter()
+    for path in sorted(source.iterdir()):
+        image = torch.from_numpy(peer.normalise(peer.read_rgb(path)[None])).to(device)
+        with torch.autocast(device, torch.bfloat16):
+            logits = model(torch.nn.functional.pad(image, (0, 0, 0, 8)))
+        cv2.imwrite(str(out / f"{path.stem}.png"), logits[0, :, :360].argmax(0).byte().cpu().numpy())
+    return FILES / (time.perf_counter() - started)
+
+
+def compare(options: Namespace, device: str = "cuda") -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("This benchmark needs a CUDA device.")
+    sys.path.insert(0, str(options.shared / "yardstick"))
+    import peer
+
+    camvid, out = options.shared / "data/camvid", options.work / "out"
+    model, theirs = train_peer(peer, camvid, device)
+    same = {"options": {"head": "separable", "rates": (12, 24, 36)}, "crop": (352, 480), "batch": 8, "scale": 1}
+    folder = fresh(options.work / "gpu-run")
+    run = intarsia.train(camvid, out=folder, minutes=2 * SECONDS / 60, pretrained=False, device=device, **same)
+    first, last = run.history[len(run.history) // 10], run.history[-2]
+    speed = peer.BATCH * (last["step"] - first["step"]) / (last["time"] - first["time"])
+    show("training", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
+
+    source = repeated(sorted((camvid / "test").iterdir()), options.work / f"photos-{FILES}", FILES)
+    theirs = predict_peer(peer, model, source, fresh(out), device)
+    speed = FILES / intarsia.predict(intarsia.load(run, device=device), source, out=fresh(out), save="mask").seconds
+    show("predicting", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, compare)
