@@ -19,7 +19,8 @@ bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/predicting.py
 	$(BIN)/python benchmarks/evaluating.py
 	$(BIN)/python benchmarks/checking.py
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/networks.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

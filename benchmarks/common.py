@@ -7,14 +7,20 @@ import platform
 import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 INTARSIA = (sys.executable, "-m", "intarsia")
+# A child's peak memory starts from its parent's, so a small process stands between.
+MEASURE = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - started, usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,12 @@ def parser(description: str) -> argparse.ArgumentParser:
 
 
 def run(*command: object, **environment: str) -> Timed:
-    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=stdout, stderr=stderr, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        stdout.seek(0)
-        stderr.seek(0)
-        if status:
-            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{stderr.read()}")
-        return Timed(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), stdout.read())
+    arguments = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
+    result = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment, check=False)
+    if result.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
+    seconds, peak = map(float, result.stderr.split()[-2:])
+    return Timed(seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), result.stdout)
 
 
 def best_of(count: int, attempt: Callable[[], Timed]) -> Timed:

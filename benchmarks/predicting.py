@@ -12,7 +12,7 @@ from trained import dataset, ours, peer, peer_command, yardstick
 
 import intarsia
 
-FILES = 1000
+FILES, ROUNDS = 1000, 3
 API = "import intarsia, sys; intarsia.predict(sys.argv[1], sys.argv[2], out=sys.argv[3], save='mask')"
 
 
@@ -33,19 +33,19 @@ def speed(options: Namespace) -> None:
         predict(options, file, camvid / "test")
         show(f"{label}: test mIoU", f"{yardstick(options, options.work / 'out/masks', 'camvid')[0]:.2f}")
 
-    theirs = run(*peer_command(options), "predict", peer(options, "camvid")[0], source, fresh(options.work / "out"))
-    show("the peer", f"{FILES / theirs.seconds:.1f} images/s, {theirs.peak_mb:.0f} MB")
-    for label, timed in {
-        "fp32": predict(options, model, source),
-        "fp32, Python API": run(sys.executable, "-c", API, model, source, fresh(options.work / "out")),
-        "fp32 on OpenVINO": predict(options, model, source, "mask", "--engine", "openvino"),
-        "int8": predict(options, int8, source),
-        "int8 on ONNX Runtime": predict(options, int8, source, "mask", "--engine", "onnxruntime"),
-    }.items():
-        show(
-            label,
-            f"{FILES / timed.seconds:.1f} images/s, {theirs.seconds / timed.seconds:.2f}×, {timed.peak_mb:.0f} MB",
-        )
+    theirs, out = peer(options, "camvid", 1)[0], options.work / "out"
+    attempts = {
+        "the peer": lambda: run(*peer_command(options), "predict", theirs, source, fresh(out)),
+        "fp32": lambda: predict(options, model, source),
+        "int8": lambda: predict(options, int8, source),
+        "fp32, Python API": lambda: run(sys.executable, "-c", API, model, source, fresh(out)),
+        "int8 on ONNX Runtime": lambda: predict(options, int8, source, "mask", "--engine", "onnxruntime"),
+    }
+    rounds = np.array([[(t.seconds, t.peak_mb) for t in (one() for one in attempts.values())] for _ in range(ROUNDS)])
+    seconds, peaks = rounds.T
+    for label, own, peak in zip(attempts, seconds, peaks.max(1), strict=True):
+        low, middle, high = np.percentile(seconds[0] / own, (0, 50, 100))
+        show(label, f"{FILES / np.median(own):.1f} images/s, {middle:.2f}× ({low:.2f} to {high:.2f}), {peak:.0f} MB")
     show("--help", f"{best_of(3, lambda: run(*INTARSIA, '--help')).seconds:.2f} s")
     for label, file in (("fp32", model), ("int8", int8)):
         show(

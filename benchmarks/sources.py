@@ -12,7 +12,7 @@ from common import INTARSIA, parser, run, show
 
 EDGE = "--model deeplabv3plus-edge --backbone resnet18 --epochs 2 --option width=64 --set loss=focal --set crop=160"
 SEGNET = "--no-pretrained --epochs 5 --option width=16 --set scale=0.5 --set crop=96 --set class_weights=none"
-CGPANET = "--model cgpanet --epochs 2 --set crop=160 --set learning_rate=0.005"
+CGPANET = "--model cgpanet --epochs 5 --set scale=0.5 --set crop=176,240 --set batch=4 --set learning_rate=0.005"
 
 
 def edge(interpolation: bool, dual_branch: bool) -> str:
@@ -50,7 +50,8 @@ def train_row(camvid: Path, folder: Path, arguments: str) -> None:
     except FileExistsError:
         return
     try:
-        run(*INTARSIA, "train", camvid, "--out", folder, "--resume", *arguments.split(), OMP_NUM_THREADS="1")
+        settings = f"--resume --set calibrate=false {arguments}".split()
+        run(*INTARSIA, "train", camvid, "--out", folder, *settings, OMP_NUM_THREADS="1")
         scores = run(*INTARSIA, "evaluate", folder, camvid, "--split", "test", "--json").json()
         step, *_, validation = (folder / "history.csv").read_text().split()[-1].split(",")
         folder.with_suffix(".json").write_text(json.dumps([int(step), float(validation), scores["miou"]]))

@@ -1,7 +1,4 @@
-"""The peer's recipe, unchanged but for its class count and export size, on magnetic-tile.
-
-tile_peer.py SHARED WORK [--minutes 20]
-"""
+"""The peer's recipe, unchanged but for its class count and export size, on magnetic-tile."""
 
 import argparse
 import random
@@ -32,24 +29,23 @@ def make_split(shared: Path, root: Path) -> Path:
     return root
 
 
-def train_peer(shared: Path, work: Path, minutes: float) -> None:
+def train_peer(shared: Path, data: Path, onnx: Path, minutes: float) -> None:
     import torch
 
     sys.path.insert(0, str(shared / "yardstick"))
     import peer
 
-    data = make_split(shared, work / "tile")
     largest = np.max([cv2.imread(str(path)).shape[:2] for path in data.glob("*/*.jpg")], axis=0)
     example = torch.zeros(1, 3, *(-(-largest // 16) * 16).tolist())
     export = torch.onnx.export
     peer.CLASSES = peer.VOID = 2
     with mock.patch("torch.onnx.export", lambda model, _, *rest, **more: export(model, (example,), *rest, **more)):
-        peer.train(data, work / "peer-tile.onnx", minutes, "mobilenetv2_100", seed=0)
+        peer.train(data, onnx, minutes, "mobilenetv2_100", seed=0)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--minutes", type=float, default=20)
+    for name in ("shared", "data", "onnx"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("minutes", type=float)
     train_peer(**vars(parser.parse_args()))

@@ -19,23 +19,26 @@ def peer_command(options: Namespace) -> tuple:
     return sys.executable, options.shared / "yardstick/peer.py"
 
 
-def ours(options: Namespace, name: str, minutes: float = 5) -> tuple[Path, dict]:
-    """A run with the default settings, and the time and memory that it took."""
-    folder = options.work / f"ours-{name}-{minutes:g}"
+def ours(
+    options: Namespace, name: str, minutes: float = 5, label: str = "ours", settings: str = ""
+) -> tuple[Path, dict]:
+    """A run, and the time and memory that it took."""
+    folder = options.work / f"{label}-{name}-{minutes:g}"
     if not (figures := Path(f"{folder}.json")).exists():
-        timed = run(*INTARSIA, "train", dataset(options, name), "--out", fresh(folder), "--minutes", minutes)
+        data = dataset(options, name)
+        timed = run(*INTARSIA, "train", data, "--out", fresh(folder), "--minutes", minutes, *settings.split())
         figures.write_text(json.dumps({"seconds": timed.seconds, "peak_mb": timed.peak_mb}))
     return folder, json.loads(figures.read_text())
 
 
-def peer(options: Namespace, name: str) -> tuple[Path, float]:
-    """The peer's ONNX file after 20 minutes, and the images a second that it trained on."""
-    file = options.work / f"peer-{name}.onnx"
+def peer(options: Namespace, name: str, minutes: int = 20) -> tuple[Path, float]:
+    """The peer's ONNX file, and the images a second that it trained on."""
+    file = options.work / f"peer-{name}-{minutes}.onnx"
     if not (figures := file.with_suffix(".json")).exists():
         if name == "camvid":
-            timed = run(*peer_command(options), "train", dataset(options, name), file, "--minutes", 20)
+            timed = run(*peer_command(options), "train", dataset(options, name), file, "--minutes", minutes)
         else:
-            timed = run(sys.executable, HERE / "tile_peer.py", options.shared, options.work)
+            timed = run(sys.executable, HERE / "tile_peer.py", options.shared, dataset(options, name), file, minutes)
         figures.write_text(timed.stdout.split()[-1])
     return file, json.loads(figures.read_text())
 

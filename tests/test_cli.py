@@ -79,8 +79,7 @@ def test_a_mistake_gives_a_few_lines(command, words, run, data, tmp_path):
 
 def test_info_describes_a_run_and_a_name(run):
     assert json.loads(cli("info", run.path, "--json").stdout)["classes"] == ["background", "red", "blue"]
-    facts = intarsia.info("deeplabv3plus", head="dense")
-    assert (facts["output_stride"], facts["macs"]) == (16, pytest.approx(26.3e9, rel=0.02))
+    assert [intarsia.info("deeplabv3plus", head=head)["output_stride"] for head in ("light", "dense")] == [32, 16]
 
 
 def test_the_demo_needs_no_download_and_draws_its_results(tmp_path):

@@ -62,9 +62,8 @@ def test_the_examples_run(page, workplace, model):
 def test_links_lead_somewhere(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())):
         assert (file := page.parent / target if target else page).exists()
-        assert not anchor or f"# {anchor}\n" in file.read_text().lower().replace("-", " ").replace(
-            anchor.replace("-", " "), anchor
-        )
+        headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_every_recipe_field_function_and_command_is_in_the_manual():

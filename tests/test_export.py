@@ -11,6 +11,7 @@ from helpers import cli, refused, scene
 import intarsia
 from intarsia.exporting import export, int8
 from intarsia.exporting.graph import onnx_bytes
+from intarsia.inference.engines import ENGINES
 from intarsia.weights import WEIGHTS, Checkpoint, read_network
 
 
@@ -48,6 +49,15 @@ def test_int8_keeps_its_score_on_both_engines(small, model, data):
     for engine in ("onnxruntime", "openvino"):
         loaded = intarsia.load(small.path, engine=engine)
         assert intarsia.evaluate(loaded, data).miou == pytest.approx(small.miou_after, abs=0.01)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_the_engines_agree_on_pixels_of_each_depth(run, dtype):
+    batch = np.stack([scene(seed)[0] for seed in (1, 2)]).astype(dtype).transpose(0, 3, 1, 2)[..., ::-1]
+    batch *= 1 if dtype == np.uint8 else 200
+    first, *others = (intarsia.load(run, engine=name, device="cpu").engine.run(batch, False) for name in ENGINES)
+    for scores in others:
+        assert np.mean(np.isclose(scores, first, rtol=1e-3, atol=1e-3)) > 0.98  # a tie may move a pooling index
 
 
 def test_a_sensitive_layer_stays_in_float(run, data, tmp_path):

@@ -46,16 +46,20 @@ def quantise(
     def miou(model: Model) -> float:
         return model_trial(model, dataset, val).score(boundary=False).miou
 
-    before, best = miou(original), 0.0
+    before, best, acceptable = miou(original), 0.0, None
     with tempfile.TemporaryDirectory() as folder:
         quantiser = Quantiser(replace(card, precision="int8"), content, images, Path(folder))
         for layers in quantiser.choices(original.engine):
             candidate, kept = quantiser.build(layers), len(quantiser.layers) - len(layers)
             after = miou(Model(quantiser.card, cpu_engine(candidate, quantiser.card)))
             log.info("With %d of %d layers in float, mIoU is %s.", kept, len(quantiser.layers), percent(after, 2))
-            if 100 * (before - after) <= max_loss:
-                return Quantised(candidate, before, after, kept)
-            best = max(best, after)
+            best, loss, result = max(best, after), 100 * (before - after), Quantised(candidate, before, after, kept)
+            if loss <= max_loss:
+                if loss <= max_loss / 2:  # a loss that only just passes here may not pass on other images
+                    return result
+                acceptable = acceptable or result
+    if acceptable:
+        return acceptable
     raise IntarsiaError(
         f"Nothing was written: int8 takes validation mIoU from {percent(before, 2)} to {percent(best, 2)} at best, "
         f"which loses more than {max_loss:g}. Export without --int8, or raise --max-loss."
@@ -84,7 +88,7 @@ class Quantiser:
     def build(self, layers: Sequence[str]) -> bytes:
         from onnxruntime import quantization  # only now: `open_session` has turned its telemetry off
 
-        feeds = ({"image": as_batch(image)} for image in self._images)
+        feeds = ({"image": np.ascontiguousarray(as_batch(image), np.float32)} for image in self._images)
         with silenced("root"):
             quantization.quantize_static(
                 self._folder / "float.onnx",
@@ -109,7 +113,9 @@ class Quantiser:
             return np.concatenate([softmax(one).ravel() for one in scores])
 
         expected = probabilities(original)
-        groups = [part.tolist() for part in np.array_split(self.layers, min(GROUPS, len(self.layers)))]
+        # Early layers are the most sensitive and the most costly in float, so their groups are the smallest.
+        ends = np.unique(np.geomspace(1, len(self.layers), GROUPS).round().astype(int))
+        groups = [part.tolist() for part in np.split(self.layers, ends[:-1])]
         groups.sort(key=lambda group: np.square(probabilities(OnnxRuntimeEngine(self.build(group))) - expected).sum())
         for count in range(len(groups) - 1, 0, -1):
             yield [layer for group in groups[:count] for layer in group]

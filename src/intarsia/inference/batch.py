@@ -14,6 +14,7 @@ from intarsia.data.formats import labelme
 from intarsia.data.images import read_image
 from intarsia.errors import FileError, require_choice
 from intarsia.files import PathLike, atomic, csv_encoding, csv_text, require_absent, require_outside, write_file
+from intarsia.inference.engines import callers_for
 from intarsia.inference.inputs import Input, list_inputs
 from intarsia.inference.predictor import Model, Prediction, Settings, load
 from intarsia.inference.video import Video, video_writer
@@ -120,7 +121,8 @@ class Job:
             prediction = segment(str(item.source))
             return prediction if isinstance(prediction, FileError) else self._write(prediction, item.stem, self.kinds)
 
-        for item, counts in zip(items, track(thread_map(work, items), "Predicting", len(items)), strict=True):
+        done = thread_map(work, items, threads=callers_for(self.model.engine))
+        for item, counts in zip(items, track(done, "Predicting", len(items)), strict=True):
             if isinstance(counts, FileError):
                 _fail(result, counts)
             else:

@@ -66,8 +66,8 @@ def _decode_strip(scores: Array, first_cell: int, rows: Cells, columns: Cells, m
         y, x = all_y[start : start + step], all_x[start : start + step]
         corners = flat.take((y * width + x)[:, None] + (0, 1, width, width + 1), axis=0)
         y = y + first_cell
-        weights = rows.weights[y][:, :, None, :, None] * columns.weights[x][:, None, :, None, :]
-        best = (weights.reshape(len(y), -1, 4) @ corners).argmax(2)
+        left_and_right = (rows.weights[y] @ corners.reshape(len(y), 2, -1)).reshape(len(y), -1, 2, flat.shape[1])
+        best = (columns.weights[x][:, None] @ left_and_right).argmax(3)
         targets = rows.pixels[y][:, :, None] * mask.shape[1] + columns.pixels[x][:, None, :]
         mask.reshape(-1)[targets.reshape(-1)] = best.reshape(-1)
 

@@ -1,4 +1,4 @@
-"""Engines that run a network from raw float pixels (N, bands, H, W) to scores (N, classes, h, w)."""
+"""Engines that run a network from raw pixels (N, bands, H, W), in any type and memory order, to scores (N, classes, h, w)."""
 
 import ctypes
 import os
@@ -8,6 +8,8 @@ import threading
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from intarsia.card import Card
 from intarsia.classes import Array
@@ -42,7 +44,7 @@ class OnnxRuntimeEngine:
         with self._lock:
             if threads not in self._sessions:
                 self._sessions[threads] = open_session(self._content, threads)
-        return self._sessions[threads].run(None, {"image": batch})[0]
+        return self._sessions[threads].run(None, {"image": np.ascontiguousarray(batch, np.float32)})[0]
 
 
 class OpenVinoEngine:
@@ -52,22 +54,34 @@ class OpenVinoEngine:
         os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
         import openvino
 
-        self._core, self._lock = openvino.Core(), threading.Lock()
+        self._openvino, self._core, self._lock = openvino, openvino.Core(), threading.Lock()
         self._model = self._core.read_model(content)
-        self._compiled: dict[bool, Any] = {}
+        self._compiled: dict[str, Any] = {}
         self._requests = threading.local()
 
     def run(self, batch: Array, shared: bool) -> Array:
-        requests = vars(self._requests)
-        if request := requests.get(str(shared)):
-            return request.infer([batch], share_inputs=True)[0]
+        requests, key = vars(self._requests), f"{batch.dtype.char}{shared}"
+        if request := requests.get(key):
+            return request.infer([np.require(batch.transpose(0, 2, 3, 1), requirements="CW")], share_inputs=True)[0]
         with self._lock:  # OpenVINO's bindings can deadlock if two threads make their first call at once
-            if shared not in self._compiled:
-                # Left alone, OpenVINO would run float layers in bf16 where the processor has it.
-                settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(thread_count() if shared else 1)}
-                self._compiled[shared] = self._core.compile_model(self._model, "CPU", settings)
-            requests[str(shared)] = self._compiled[shared].create_infer_request()
+            if key not in self._compiled:
+                self._compiled[key] = self._compile(batch.dtype, thread_count() if shared else 1)
+            requests[key] = self._compiled[key].create_infer_request()
             return self.run(batch, shared)
+
+    def _compile(self, dtype: np.dtype, streams: int) -> Any:
+        """For pixels as they were decoded, which saves converting and reordering them."""
+        steps = self._openvino.preprocess.PrePostProcessor(self._model.clone())
+        steps.input().tensor().set_layout(self._openvino.Layout("NHWC")).set_element_type(self._openvino.Type(dtype))
+        steps.input().model().set_layout(self._openvino.Layout("NCHW"))
+        # Left alone, OpenVINO would run float layers in bf16 where the processor has it.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(streams)}
+        return self._core.compile_model(steps.build(), "CPU", settings)
+
+
+def callers_for(engine: Engine) -> int:
+    """OpenVINO runs on its own threads, and one more caller keeps them busy."""
+    return thread_count() + isinstance(engine, OpenVinoEngine)
 
 
 def is_installed(engine: str) -> bool:

@@ -18,7 +18,7 @@ from intarsia.data.pixels import conform, resize
 from intarsia.errors import IntarsiaError
 from intarsia.files import PathLike
 from intarsia.inference.decode import decode_mask, softmax
-from intarsia.inference.engines import Engine, open_engine
+from intarsia.inference.engines import Engine, callers_for, open_engine
 from intarsia.inference.inputs import Source, expand, is_single_image, load_source
 from intarsia.inference.tiling import tiled_scores
 from intarsia.parallel import thread_map
@@ -94,7 +94,7 @@ class Model:
         def work(source: Array | Image.Image | Path) -> Prediction:
             return self.segment(*load_source(source), chosen, shared=True, keep_scores=probabilities)
 
-        return thread_map(work, expand(sources))
+        return thread_map(work, expand(sources), threads=callers_for(self.engine))
 
     def segment(
         self, image: Array, name: str | Path, settings: Settings, *, shared: bool = False, keep_scores: bool = False
@@ -148,7 +148,7 @@ class Model:
 
 
 def as_batch(image: Array) -> Array:
-    return np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)[None]
+    return image.transpose(2, 0, 1)[None]
 
 
 def load(model: PathLike | Model, *, engine: str | None = None, device: str | None = None) -> Model:

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -17,7 +18,8 @@ class TorchEngine:
         self._device, self._lock = device, threading.Lock()
 
     def run(self, batch: Array, shared: bool) -> Array:
+        pixels = torch.from_numpy(batch.astype(np.float32))
         # One call at a time: torch's own threads already fill the cores.
         with self._lock, torch.inference_mode(), autocast(self._device, gpu_precision(self._device)):
-            images = torch.from_numpy(batch).to(self._device, memory_format=torch.channels_last)
+            images = pixels.to(self._device, memory_format=torch.channels_last)
             return self._module(images)[0].float().cpu().numpy()

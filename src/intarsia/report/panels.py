@@ -12,7 +12,7 @@ from intarsia.data.layout import Sample
 from intarsia.data.pixels import resize_mask
 from intarsia.evaluation.trials import Trial
 
-SIDE, QUALITY = 400, 80
+SIDE, QUALITY, FRAME_MARGIN = 400, 80, 6
 ERROR_COLOUR = (255, 194, 10)  # far brighter than the darkened photo, so it needs no colour vision
 
 
@@ -45,5 +45,6 @@ def panels(trial: Trial, sample: Sample, box: tuple[int, int, int, int] | None =
     }
     for picture in pictures.values() if box else ():
         for colour, thickness in (((0, 0, 0), 4), ((255, 255, 255), 2)):
-            cv2.rectangle(picture, np.round(np.multiply(box or (), zoom)).astype(int).tolist(), colour, thickness)
+            frame = np.multiply(box or (), zoom) + FRAME_MARGIN * np.array([-1, -1, 2, 2])
+            cv2.rectangle(picture, frame.round().astype(int).tolist(), colour, thickness)
     return {caption: data_uri(picture) for caption, picture in pictures.items()}
