@@ -61,7 +61,8 @@ def test_the_examples_run(page, workplace, model):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())):
-        assert (file := page.parent / target if target else page).exists()
+        file = page.parent / target if target else page
+        assert file.exists()
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 

@@ -156,3 +156,12 @@ def test_real_masks():
     for sample in dataset.samples:
         shown = np.asarray(Image.open(sample.annotation).convert("RGB"))
         np.testing.assert_array_equal(dataset.classes.palette()[dataset.read(sample)[1]], shown)
+
+
+def test_a_table_with_odd_spaces_or_without_names(tmp_path):
+    with_masks(tmp_path, [np.eye(8, dtype=np.uint8)])
+    write(tmp_path / "classes.csv", 'id,name\r\n0,bare\u00a0soil\r\n1,"tall\r\ngrass"\r\n')
+    assert read_all(tmp_path)[0].classes.names == ("bare soil", "tall grass")
+    write(tmp_path / "classes.csv", "Pixel Value\n0\n1\n")
+    with refused("classes.csv", "none for the names"):
+        read_all(tmp_path)

@@ -151,7 +151,7 @@ def _roles(header: list[str]) -> dict[str, int]:
 
 
 def _csv_rows(path: Path) -> list[dict[str, Any]]:
-    lines = [line for line in read_text(path).splitlines() if line.strip() and not line.startswith(("#", "sep="))]
+    lines = [line for line in read_text(path).splitlines(True) if line.strip() and not line.startswith(("#", "sep="))]
     delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in lines))
     try:
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
@@ -162,6 +162,8 @@ def _csv_rows(path: Path) -> list[dict[str, Any]]:
         return []
     headers = [(len(roles), -at, roles) for at, row in enumerate(rows[:10]) if "name" in (roles := _roles(row))]
     if not headers:
+        if len(rows) > 1 and len(_roles(rows[0])) == len(rows[0]):
+            raise FileError(path, f"has the columns {some(rows[0])}, and none for the names. Add one called name.")
         return _text_rows([",".join(filter(None, row)) for row in rows])
     _, at, roles = max(headers, key=lambda header: header[:2])
     body = [row for row in rows[1 - at :] if row != rows[-at]]
@@ -178,7 +180,7 @@ def _text_rows(lines: list[str]) -> list[dict[str, Any]]:
 
 
 def _entry(path: Path, row: dict[str, Any]) -> Entry:
-    name = str(row["name"]).strip() if isinstance(row["name"], str | int) else ""
+    name = " ".join(str(row["name"]).split()) if isinstance(row["name"], str | int) else ""
     if not name or "\0" in name:
         raise FileError(path, "has a row without a readable class name. Give each class a name, in UTF-8 text.")
 

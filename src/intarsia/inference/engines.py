@@ -1,4 +1,4 @@
-"""Engines that run a network from raw pixels (N, bands, H, W), in any type and memory order, to scores (N, classes, h, w)."""
+"""Engines that run a network from raw pixels (N, bands, H, W) of any type to scores (N, classes, h, w)."""
 
 import ctypes
 import os
@@ -62,7 +62,7 @@ class OpenVinoEngine:
     def run(self, batch: Array, shared: bool) -> Array:
         requests, key = vars(self._requests), f"{batch.dtype.char}{shared}"
         if request := requests.get(key):
-            return request.infer([np.require(batch.transpose(0, 2, 3, 1), requirements="CW")], share_inputs=True)[0]
+            return request.infer([np.require(batch.transpose(0, 2, 3, 1), None, ("C", "W"))], share_inputs=True)[0]
         with self._lock:  # OpenVINO's bindings can deadlock if two threads make their first call at once
             if key not in self._compiled:
                 self._compiled[key] = self._compile(batch.dtype, thread_count() if shared else 1)
