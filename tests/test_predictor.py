@@ -28,7 +28,7 @@ class Averager:
 
     def run(self, batch, shared):
         self.shapes.append(batch.shape[2:])
-        return torch.nn.functional.avg_pool2d(torch.from_numpy(batch), 4).numpy()
+        return torch.nn.functional.avg_pool2d(torch.from_numpy(batch.astype(np.float32)), 4).numpy()
 
 
 def averager(model, **preprocessing):
