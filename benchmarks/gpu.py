@@ -13,7 +13,8 @@ from pathlib import Path
 import cv2
 import segmentation_models_pytorch as smp
 import torch
-from common import fresh, repeated, run_parts, show
+from common import fresh, run_parts, show
+from predicting import photos
 
 import intarsia
 
@@ -81,7 +82,7 @@ def compare(options: Namespace, device: str = "cuda") -> None:
     speed = peer.BATCH * (last["step"] - first["step"]) / (last["time"] - first["time"])
     show("training", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
 
-    source = repeated(sorted((camvid / "test").iterdir()), options.work / f"photos-{FILES}", FILES)
+    source = photos(options, FILES)
     theirs = predict_peer(peer, model, source, fresh(out), device)
     speed = FILES / intarsia.predict(intarsia.load(run, device=device), source, out=fresh(out), save="mask").seconds
     show("predicting", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")

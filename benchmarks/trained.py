@@ -43,8 +43,8 @@ def peer(options: Namespace, name: str, minutes: int = 20) -> tuple[Path, float]
     return file, json.loads(figures.read_text())
 
 
-def yardstick(options: Namespace, masks: Path, name: str, split: str = "test") -> tuple[float, list[float]]:
+def yardstick(options: Namespace, masks: Path, name: str) -> tuple[float, list[float]]:
     """mIoU and each class's IoU, by the scorer that is independent of intarsia."""
-    truth, scorer = dataset(options, name) / f"{split}annot", options.shared / "yardstick/score.py"
+    truth, scorer = dataset(options, name) / "testannot", options.shared / "yardstick/score.py"
     ious, miou = run(sys.executable, scorer, masks, truth, "--classes", CLASSES[name]).stdout.splitlines()
     return float(miou), json.loads(ious.removeprefix("IoU "))
