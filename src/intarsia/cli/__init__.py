@@ -23,7 +23,7 @@ class Messages(logging.Handler):
 def keep_freed_memory() -> None:
     """glibc returns each large block to the system and faults it in again, which takes a quarter of training."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, 1 << 26)
+        mallopt(M_MMAP_THRESHOLD, 1 << 28)
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 

@@ -19,7 +19,7 @@ from intarsia.errors import IntarsiaError
 from intarsia.evaluation.trials import model_trial
 from intarsia.exporting.graph import with_card
 from intarsia.inference.decode import softmax
-from intarsia.inference.engines import Engine, OnnxRuntimeEngine, cpu_engine
+from intarsia.inference.engines import Engine, OnnxRuntimeEngine, cpu_engine, float_feed
 from intarsia.inference.onnx_file import open_session
 from intarsia.inference.predictor import Model, as_batch
 from intarsia.parallel import thread_map
@@ -88,7 +88,7 @@ class Quantiser:
     def build(self, layers: Sequence[str]) -> bytes:
         from onnxruntime import quantization  # only now: `open_session` has turned its telemetry off
 
-        feeds = ({"image": np.ascontiguousarray(as_batch(image), np.float32)} for image in self._images)
+        feeds = (float_feed(as_batch(image)) for image in self._images)
         with silenced("root"):
             quantization.quantize_static(
                 self._folder / "float.onnx",

@@ -32,6 +32,10 @@ def threads_for(shared: bool) -> int:
     return cores() // thread_count() if shared else cores()
 
 
+def float_feed(batch: Array) -> dict[str, Array]:
+    return {"image": np.ascontiguousarray(batch, np.float32)}
+
+
 class OnnxRuntimeEngine:
     name = "onnxruntime"
 
@@ -44,7 +48,7 @@ class OnnxRuntimeEngine:
         with self._lock:
             if threads not in self._sessions:
                 self._sessions[threads] = open_session(self._content, threads)
-        return self._sessions[threads].run(None, {"image": np.ascontiguousarray(batch, np.float32)})[0]
+        return self._sessions[threads].run(None, float_feed(batch))[0]
 
 
 class OpenVinoEngine:

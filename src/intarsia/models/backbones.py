@@ -80,6 +80,15 @@ class BackboneNetwork(Network):
             raise IntarsiaError(f"The option {option} needs a ResNet backbone. Choose one, or set {without}.")
         return self.backbone.layer4
 
+    def drop_widening_stage(self) -> int:
+        """MobileNets and EfficientNets end with a stage that only adds channels. Gives the width before it."""
+        stages = getattr(self.backbone, "blocks", ())
+        layers = [layer for stage in stages[-1:] for layer in stage.modules() if isinstance(layer, nn.Conv2d)]
+        if not layers or any(max(layer.stride) > 1 for layer in layers):
+            raise IntarsiaError("The option trim needs a MobileNet or an EfficientNet. Choose one, or set trim=false.")
+        stages[-1] = nn.Identity()
+        return layers[0].in_channels
+
     def features(self, images: Tensor) -> list[Tensor]:
         features = self.backbone(images)
         return [features[tap] for tap in self.taps]

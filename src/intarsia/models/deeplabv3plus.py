@@ -31,6 +31,7 @@ class Decoder(nn.Module):
         separable: bool,
         dual_branch: bool = False,
         upsampler: Callable[[int], nn.Module] = Bilinear,
+        fuses_twice: bool = True,
     ) -> None:
         super().__init__()
         self.width, self.dual_branch = width, dual_branch
@@ -43,7 +44,7 @@ class Decoder(nn.Module):
         self.fuse = nn.Sequential(
             conv_block(width + FINE_WIDTH, width, 3, separable=separable),
             nn.Identity() if separable else nn.Dropout(0.5),
-            conv_block(width, width, 3, separable=separable),
+            conv_block(width, width, 3, separable=separable) if fuses_twice else nn.Identity(),
             nn.Identity() if separable else nn.Dropout(0.1),
         )
 
@@ -99,21 +100,30 @@ class DeepLabV3Plus(EncoderDecoder):
         pretrained: bool,
         *,
         backbone: str = "mobilenetv2_100",
-        head: Literal["light", "separable", "dense"] = "light",
+        head: Literal["light", "compact", "separable", "dense"] = "light",
         output_stride: OutputStride | None = None,
         multi_grid: Rates = (),
         rates: Rates = (6, 12, 18),
         width: Width | None = None,
         deep_supervision: bool = False,
+        trim: bool = False,
     ) -> None:
         super().__init__(classes, channels, pretrained)
         output_stride = output_stride or (32 if head == "light" else 16)
         widths = self.attach_backbone(backbone, channels, pretrained, output_stride, multi_grid)
+        if trim:
+            widths[-1] = self.drop_widening_stage()
         width = width or (128 if head == "light" else 256)
         supervised = (width, widths[1]) if deep_supervision else ()
         if head == "light":
             context = nn.Sequential(conv_block(widths[-1], width), ASPP(width, width, rates, output_stride, True))
             self.attach_head(context, LightDecoder(widths, width), classes, supervised)
+        elif head == "compact":
+            pyramid = ASPP(widths[-1], width, rates, output_stride, True)
+            context = nn.Sequential(pyramid, nn.Dropout(0.5), conv_block(width, width, 3, separable=True))
+            self.attach_head(
+                context, Decoder(widths, width, output_stride, True, fuses_twice=False), classes, supervised
+            )
         else:
             aspp = ASPP(widths[-1], width, rates, output_stride, head == "separable")
             self.attach_head(aspp, Decoder(widths, width, output_stride, head == "separable"), classes, supervised)

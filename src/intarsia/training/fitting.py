@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from intarsia.card import Preprocessing
 from intarsia.devices import gpu_precision
@@ -68,6 +67,9 @@ def fit_to_data(fit: Fit, world: int) -> None:
         unit = max(1, round(side / 16 / 6))
         options["rates"] = (unit, 2 * unit, 3 * unit)
         fit.reasons.append(f"rates = {options['rates']}: ASPP's widest tap reaches about half the crop")
+    if "trim" in options and not recipe.init and not {"trim", "backbone", "head"} & recipe.options.keys():
+        options["trim"] = True
+        fit.reasons.append("trim = true: the default network scores as well without its backbone's last stage")
     fit.recipe = recipe.model_copy(update={"options": options})
 
 
@@ -93,9 +95,8 @@ def fit_to_network(fit: Fit, network: Network, is_warm: bool, epoch_crops: int) 
     fit.fill("backbone_rate", *((0.5, "pretrained weights need less") if is_warm else (1.0, "all weights are new")))
     if fit.hardware == "gpu":
         fit.fill("precision", gpu_precision(fit.device), "the fastest that this GPU has")
-    is_dense = all(layer.groups == 1 for layer in network.modules() if isinstance(layer, nn.Conv2d))
-    if is_dense and torch.cpu._is_avx512_bf16_supported():
-        fit.fill("precision", "bf16", "this processor has it, and the network has no depthwise layers, which it slows")
+    if torch.cpu._is_avx512_bf16_supported():
+        fit.fill("precision", "bf16", "this processor computes it natively")
     fit.fill("precision", "fp32", "bf16 would be no faster here")
     if fit.recipe.minutes is None:
         assert fit.recipe.batch

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from intarsia.devices import autocast
 from intarsia.errors import IntarsiaError
 from intarsia.models.blocks import Standardised
+from intarsia.training.kernels import use_fast_kernels
 from intarsia.training.losses import Loss
+from intarsia.training.optimisers import make_optimisers, moments_of, restore_moments
 from intarsia.training.recipe import Recipe
 from intarsia.training.schedule import rate_factor
 from intarsia.training.team import Team
@@ -29,8 +31,10 @@ class Learner:
         self.averaged = copy.deepcopy(self.module).eval().requires_grad_(False)
         if team.world > 1 and device.type == "cuda":
             self.module = nn.SyncBatchNorm.convert_sync_batchnorm(self.module)
+        if device.type == "cpu":
+            use_fast_kernels(self.module)
         self.loss = Loss(recipe, shares).to(device)
-        self.optimiser = _optimiser(self.module, recipe, device)
+        self.optimisers = make_optimisers(self.module, recipe, device)
         self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
         self._frozen: bool | None = None
 
@@ -50,11 +54,10 @@ class Learner:
         if frozen != self._frozen:
             self._enter_phase(frozen)
         # Seeded by the step, so that dropout needs no saved state.
-        torch.manual_seed(int(np.random.default_rng((recipe.seed, 2, step, self.team.rank)).integers(2**62)))
+        seed = int(np.random.default_rng((recipe.seed, 2, step, self.team.rank)).integers(2**62))
+        (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
         batch = (recipe.frozen_batch if frozen else None) or recipe.batch or 1
         self.rate = recipe.learning_rate * batch / (recipe.reference_batch or batch) * rate_factor(recipe, progress)
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.rate * group["share"]
 
         total = torch.zeros((), device=device)
         parts = list(zip(images.tensor_split(recipe.accumulate), masks.tensor_split(recipe.accumulate), strict=True))
@@ -65,9 +68,12 @@ class Learner:
                 loss = self.loss(outputs, target.to(device, non_blocking=True)) * len(part) / len(images)
                 self.scaler.scale(loss).backward()
             total += loss.detach()
-        self.scaler.step(self.optimiser)
+        for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = self.rate * group["share"]
+            self.scaler.step(optimiser)
+            optimiser.zero_grad()
         self.scaler.update()
-        self.optimiser.zero_grad()
         torch._foreach_lerp_(self._moving[0], self._moving[1], 1 - min(recipe.average, step / (step + 9)))
         return total
 
@@ -75,11 +81,10 @@ class Learner:
         return all(tensor.isfinite().all() for tensor in self.module.state_dict().values())
 
     def state(self) -> dict[str, dict[str, Tensor]]:
-        moments = self.optimiser.state_dict()["state"]
         return {
             WEIGHTS: self.averaged.state_dict(),
             "live": self.module.state_dict(),
-            "optimiser": {f"{at}.{key}": value for at, entry in moments.items() for key, value in entry.items()},
+            **{name: moments_of(optimiser) for name, optimiser in self.optimisers.items()},
             "scaler": {
                 key: torch.tensor(value, dtype=torch.float64) for key, value in self.scaler.state_dict().items()
             },
@@ -88,35 +93,11 @@ class Learner:
     def restore(self, groups: dict[str, dict[str, Tensor]]) -> None:
         self.averaged.load_state_dict(groups[WEIGHTS])
         self.module.load_state_dict(groups["live"])
-        parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-        moments: dict[int, dict[str, Tensor]] = {}
-        for name, value in groups.get("optimiser", {}).items():
-            at, key = name.split(".")
-            # Fused optimisers walk memory in order, so a moment must be laid out as its parameter is.
-            like = parameters[int(at)]
-            moments.setdefault(int(at), {})[key] = torch.empty_like(like).copy_(value) if value.ndim else value
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        for name, optimiser in self.optimisers.items():
+            restore_moments(optimiser, groups.get(name, {}))
         if scaler := groups.get("scaler"):
             kinds = self.scaler.state_dict()
             self.scaler.load_state_dict({key: type(kinds[key])(value.item()) for key, value in scaler.items()})
-
-
-def _optimiser(module: Standardised, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
-    backbone = {parameter for layer in module.network.backbone_layers() for parameter in layer.parameters()}
-    groups = [
-        {
-            "params": members,
-            "share": recipe.backbone_rate if pretrained else 1,
-            "weight_decay": recipe.weight_decay * decays,
-        }
-        for pretrained in (True, False)
-        for decays in (True, False)  # biases, BatchNorm and PReLU do not
-        if (members := [p for p in module.parameters() if (p in backbone, p.ndim > 1) == (pretrained, decays)])
-    ]
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(groups, recipe.learning_rate, momentum=recipe.momentum, foreach=device.type == "cuda")
-    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-    return adam(groups, recipe.learning_rate, betas=(recipe.momentum, 0.999), fused=True)
 
 
 def require_memory(module: Standardised, recipe: Recipe, world: int) -> None:

@@ -51,8 +51,8 @@ class Recipe(BaseModel):
     accumulate: Count = 1
     rare_share: Share = 0.5
 
-    optimiser: Literal["sgd", "adam", "adamw"] = "adamw"
-    learning_rate: Positive = 3e-3
+    optimiser: Literal["sgd", "adam", "adamw", "muon"] = "muon"
+    learning_rate: Positive = 7e-3
     reference_batch: Count | None = None
     backbone_rate: Amount | None = None
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
