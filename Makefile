@@ -21,6 +21,7 @@ bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/networks.py
+	$(BIN)/python benchmarks/wide.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

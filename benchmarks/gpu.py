@@ -15,6 +15,7 @@ import segmentation_models_pytorch as smp
 import torch
 from common import fresh, run_parts, show
 from predicting import photos
+from trained import PEERS_NETWORK, training_speed
 
 import intarsia
 
@@ -75,11 +76,9 @@ def compare(options: Namespace, device: str = "cuda") -> None:
 
     camvid, out = options.shared / "data/camvid", options.work / "out"
     model, theirs = train_peer(peer, camvid, device)
-    same = {"options": {"head": "separable", "rates": (12, 24, 36)}, "crop": (352, 480), "batch": 8, "scale": 1}
-    folder = fresh(options.work / "gpu-run")
-    run = intarsia.train(camvid, out=folder, minutes=2 * SECONDS / 60, pretrained=False, device=device, **same)
-    first, last = run.history[len(run.history) // 10], run.history[-2]
-    speed = peer.BATCH * (last["step"] - first["step"]) / (last["time"] - first["time"])
+    folder, settings = fresh(options.work / "gpu-run"), {"recipe": PEERS_NETWORK, "pretrained": False}
+    run = intarsia.train(camvid, out=folder, minutes=2 * SECONDS / 60, device=device, **settings)
+    speed = training_speed(folder)
     show("training", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
 
     source = photos(options, FILES)

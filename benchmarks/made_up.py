@@ -1,4 +1,4 @@
-"""Larger inputs made from CamVid's files, kept in the work folder."""
+"""Inputs made from CamVid's files or from nothing, kept in the work folder."""
 
 from pathlib import Path
 
@@ -48,3 +48,26 @@ def video(camvid: Path, target: Path, frames: int) -> Path:
             writer.write(photos[number % len(photos)])
         writer.release()
     return target
+
+
+def patchwork(root: Path, count: int, size: tuple[int, int], classes: int) -> Path:
+    """A dataset that no default was chosen on: wavy patches, with a tone and a grain for each class."""
+    if root.exists():
+        return root
+    random = np.random.default_rng(0)
+    tones, grains = random.integers(30, 200, (256, 1, 3), np.uint8), random.integers(4, 50, 256, np.uint8)
+    for folder in ("images", "masks"):
+        (root / folder).mkdir(parents=True)
+    (root / "classes.txt").write_text("\n".join(f"kind {number}" for number in range(classes)))
+    for number in range(count):
+        patches = random.integers(classes, size=(4, 4) if classes == 2 else (8, 8), dtype=np.uint8)
+        places = cv2.resize(
+            random.uniform(0, len(patches) - 1, (4, 4, 2)).astype("f"), size, interpolation=cv2.INTER_CUBIC
+        )
+        mask = cv2.remap(patches, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        noise = cv2.multiply(
+            random.integers(256, size=mask.shape, dtype=np.uint8), cv2.LUT(mask, grains), scale=1 / 255
+        )
+        cv2.imwrite(str(root / f"images/{number}.jpg"), cv2.applyColorMap(mask, tones) + noise[..., None])
+        cv2.imwrite(str(root / f"masks/{number}.png"), mask)
+    return root

@@ -1,13 +1,12 @@
-"""Prediction speed of particular networks. Each is trained for a minute, so that its masks are of the usual kind."""
+"""The speed of particular networks. Each is trained for a minute, so that its masks are of the usual kind."""
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 import made_up
 from common import INTARSIA, fresh, repeated, run, run_parts, show
 from predicting import FILES, photos, predict
-from trained import dataset, ours, peer, peer_command
+from trained import PEERS_NETWORK, dataset, ours, peer, peer_command, training_speed
 
 # The source's steps on an image that needs no letterbox: eager PyTorch, softmax at full size, resize, argmax.
 EAGER = """
@@ -24,24 +23,26 @@ for path in paths:
     cv2.imwrite(str(out / f"{path.stem}.png"), scores.argmax(-1).astype("uint8"))
 print(len(paths) / (time.perf_counter() - started))
 """
-PEERS_NETWORK = "--option head=separable --option rates=12,24,36 --set crop=352,480 --set batch=8 --set scale=1"
-
-
-def training_speed(folder: Path) -> float:
-    rows = [line.split(",") for line in (folder / "history.csv").read_text().split()[1:]]
-    return 8 * (int(rows[-2][0]) - int(rows[0][0])) / (60 * (float(rows[-2][2]) - float(rows[0][2])))
+PEERS_PARAMETERS = 2_714_203
 
 
 def peers_network(options: Namespace) -> None:
-    file, theirs = peer(options, "camvid", 1)
+    file, theirs = peer(options, "camvid")
     show("training: the peer", f"{theirs:.1f} images/s")
-    model, cost = ours(options, "camvid", 1, "separable", f"{PEERS_NETWORK} --set frozen_stride=0")
-    speed = training_speed(model)
-    show("training: ours, every layer", f"{speed:.1f} images/s, {speed / theirs:.2f}×, peak {cost['peak_mb']:.0f} MB")
+    for precision in ("fp32", None):
+        label = f"peers-network-{precision or 'fitted'}"
+        model, cost = ours(
+            options, "camvid", 1, label, f"--recipe {PEERS_NETWORK}" + " --set precision=fp32" * bool(precision)
+        )
+        speed = training_speed(model)
+        figures = f"{speed:.1f} images/s, {speed / theirs:.2f}×, peak {cost['peak_mb']:.0f} MB"
+        show(f"training: ours, every layer, {precision or 'the fitted precision'}", figures)
+    assert run(*INTARSIA, "info", model, "--json").json()["parameters"] == PEERS_PARAMETERS
     source = photos(options, FILES)
     theirs = run(*peer_command(options), "predict", file, source, fresh(options.work / "out")).seconds
-    seconds = predict(options, model, source).seconds
-    show("predicting in fp32", f"{FILES / seconds:.1f} images/s, {theirs / seconds:.2f}× the peer")
+    for engine in ("onnxruntime", "openvino"):
+        seconds = predict(options, model, source, "mask", "--engine", engine).seconds
+        show(f"predicting in fp32 on {engine}", f"{FILES / seconds:.1f} images/s, {theirs / seconds:.2f}× the peer")
 
 
 def dense(options: Namespace) -> None:

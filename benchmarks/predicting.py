@@ -33,7 +33,7 @@ def speed(options: Namespace) -> None:
         predict(options, file, camvid / "test")
         show(f"{label}: test mIoU", f"{yardstick(options, options.work / 'out/masks', 'camvid')[0]:.2f}")
 
-    theirs, out = peer(options, "camvid", 1)[0], options.work / "out"
+    theirs, out = peer(options, "camvid")[0], options.work / "out"
     attempts = {
         "the peer": lambda: run(*peer_command(options), "predict", theirs, source, fresh(out)),
         "fp32": lambda: predict(options, model, source),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from common import INTARSIA, parser, run, show
 
+COMMON = "--set calibrate=false --set optimiser=adamw --set learning_rate=0.003"
 EDGE = "--model deeplabv3plus-edge --backbone resnet18 --epochs 2 --option width=64 --set loss=focal --set crop=160"
 SEGNET = "--no-pretrained --epochs 5 --option width=16 --set scale=0.5 --set crop=96 --set class_weights=none"
 CGPANET = "--model cgpanet --epochs 5 --set scale=0.5 --set crop=176,240 --set batch=4 --set learning_rate=0.005"
@@ -50,7 +51,7 @@ def train_row(camvid: Path, folder: Path, arguments: str) -> None:
     except FileExistsError:
         return
     try:
-        settings = f"--resume --set calibrate=false {arguments}".split()
+        settings = f"--resume {COMMON} {arguments}".split()
         run(*INTARSIA, "train", camvid, "--out", folder, *settings, OMP_NUM_THREADS="1")
         scores = run(*INTARSIA, "evaluate", folder, camvid, "--split", "test", "--json").json()
         step, *_, validation = (folder / "history.csv").read_text().split()[-1].split(",")

@@ -1,7 +1,9 @@
 """The trained models that several benchmarks use. Each is made once and kept in the work folder with its figures."""
 
+import csv
 import json
 import sys
+import tomllib
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from common import HERE, INTARSIA, fresh, run
 from tile_peer import make_split
 
 CLASSES = {"camvid": 11, "tile": 2}
+PEERS_NETWORK = HERE / "peers_network.toml"
 
 
 def dataset(options: Namespace, name: str) -> Path:
@@ -31,9 +34,16 @@ def ours(
     return folder, json.loads(figures.read_text())
 
 
-def peer(options: Namespace, name: str, minutes: int = 20) -> tuple[Path, float]:
+def training_speed(folder: Path) -> float:
+    """Images a second, between the first tenth of a run and its last validation."""
+    rows = list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
+    steps, minutes = (float(rows[-2][key]) - float(rows[len(rows) // 10][key]) for key in ("step", "minutes"))
+    return tomllib.loads((folder / "recipe.toml").read_text())["batch"] * steps / (60 * minutes)
+
+
+def peer(options: Namespace, name: str) -> tuple[Path, float]:
     """The peer's ONNX file, and the images a second that it trained on."""
-    file = options.work / f"peer-{name}-{minutes}.onnx"
+    file, minutes = options.work / f"peer-{name}.onnx", 20
     if not (figures := file.with_suffix(".json")).exists():
         if name == "camvid":
             timed = run(*peer_command(options), "train", dataset(options, name), file, "--minutes", minutes)

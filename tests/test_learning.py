@@ -17,7 +17,9 @@ def gradients(module, features, precision=torch.float64):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 4), (17, 24), (30, 9)])
-@pytest.mark.parametrize(("kernel", "stride", "rate"), [(3, 2, 1), (5, 2, 1), (3, 1, 2), (5, 1, 2), (3, 1, 12)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "rate"), [(3, 2, 1), (5, 2, 1), (3, 1, 2), (5, 1, 2), (3, 1, 12), (5, 1, 1), (7, 1, 1)]
+)
 def test_fast_kernels_give_torchs_own_gradients(size, kernel, stride, rate):
     torch.manual_seed(0)
     layer = nn.Conv2d(6, 6, kernel, stride, rate * (kernel // 2), rate, groups=6, bias=False)

@@ -218,6 +218,15 @@ def test_the_working_scale_suits_the_size_and_the_thinnest_class(tmp_path, shape
     assert plan_for(tmp_path, model="cgpanet").recipe.scale == scale
 
 
+def test_a_long_run_gets_larger_crops_and_only_the_default_network_is_trimmed(tmp_path):
+    for number in range(2):
+        for folder, pixels in zip(("images", "masks"), scene(number, (400, 500)), strict=True):
+            save(tmp_path / folder / f"{number}.png", pixels)
+    short, long = (plan_for(tmp_path, pretrained=False, minutes=minutes).recipe for minutes in (5, 30))
+    assert short.crop < long.crop
+    assert short.options["trim"] and not plan_for(tmp_path, **SMALL_DEEPLAB).recipe.options["trim"]
+
+
 def test_classes_that_keep_to_their_sides_are_not_mirrored(data):
     assert plan_for(data, **TINY).recipe.flip is False
 

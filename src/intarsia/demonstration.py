@@ -19,7 +19,7 @@ from intarsia.training.run import train
 CLASSES = {"background": (40, 40, 40), "disc": (230, 159, 0), "tile": (86, 180, 233), "star": (0, 158, 115)}
 SPLITS = {"train": 200, "val": 20, "test": 12}
 SIDE, SHOWN = 160, 6
-SETTINGS = {"pretrained": False, "backbone": "mobilenetv2_050", "scale": 1, "crop": 96, "learning_rate": 0.008}
+SETTINGS = {"pretrained": False, "backbone": "mobilenetv2_050", "scale": 1, "crop": 96, "options": {"trim": True}}
 
 
 def free_folder() -> Path:

@@ -1,6 +1,5 @@
 """The command line, a thin layer over the Python API."""
 
-import ctypes
 import logging
 import os
 import signal
@@ -11,8 +10,6 @@ from intarsia.cli.app import app
 from intarsia.console import log, printable
 from intarsia.errors import IntarsiaError
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
 
 class Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -20,19 +17,12 @@ class Messages(logging.Handler):
         print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
-def keep_freed_memory() -> None:
-    """glibc returns each large block to the system and faults it in again, which takes a quarter of training."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, 1 << 28)
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)
-
-
 def main() -> None:
     """The process is ours here, so it may be tuned in ways that a library must not impose."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores
+    for library in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):  # our own threads fill the cores
+        os.environ.setdefault(library, "1")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
-    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no partial file stays
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log.addHandler(Messages())

@@ -1,5 +1,7 @@
 """The application, and the arguments that several commands share."""
 
+import ctypes
+import sys
 import time
 import tomllib
 from pathlib import Path
@@ -10,6 +12,7 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 import intarsia
 
 STARTED = time.monotonic()
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 app = Typer(
     no_args_is_help=True,
@@ -48,6 +51,13 @@ def root(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Semantic segmentation, from a folder of labelled images to a fast, deployable model."""
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large block to the system and faults it in again, which takes a quarter of training."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 1 << 28)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def given(**values: Any) -> dict[str, Any]:

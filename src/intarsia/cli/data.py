@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import intarsia
-from intarsia.cli.app import ClassList, Data, Format, Json, Overwrite, Void, app, given
+from intarsia.cli.app import ClassList, Data, Format, Json, Overwrite, Void, app, given, keep_freed_memory
 from intarsia.cli.show import say, show_json, show_table
 from intarsia.console import percent
 from intarsia.errors import some
@@ -21,6 +21,7 @@ def demo(
     minutes: Annotated[float, Option(help="How long to train.")] = 1,
 ) -> None:
     """Make a small dataset, train for a minute, and draw the results."""
+    keep_freed_memory()
     folder, scores = intarsia.demo(out, minutes=minutes)
     say(f"Test mIoU {percent(scores.miou)}.")
     say(f"Look at {folder / 'predictions.jpg'} and {folder / 'run/report/report.html'}.")
@@ -100,6 +101,7 @@ def upscale(
 ) -> None:
     """Enlarge a picture by nearest, bilinear, bicubic and edge-gradient."""
     methods = method.split(",")
+    keep_freed_memory()
     scores = intarsia.upscale(image, out=out, scale=scale, reference=reference, methods=methods, overwrite=overwrite)
     if json:
         show_json({name: {k: v if v < float("inf") else None for k, v in row.items()} for name, row in scores.items()})

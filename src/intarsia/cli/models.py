@@ -27,6 +27,7 @@ from intarsia.cli.app import (
     assignments,
     given,
     height_and_width,
+    keep_freed_memory,
     numbers,
 )
 from intarsia.cli.show import say, show_json, show_table
@@ -67,6 +68,7 @@ def train(
     fields = overlaid(given_fields(recipe, assignments(settings)), given_fields(None, named))
     make_recipe(fields)  # a mistake shows before torch loads
     data_options = given(format=format, classes=classes, void=void)
+    keep_freed_memory()
     run = intarsia.train(data, out=out, resume=resume, device=device, started=STARTED, **data_options, **fields)
     if os.environ.get("RANK", "0") != "0":
         return

@@ -31,8 +31,7 @@ def overlay(image: Array, mask: Array, classes: Classes, *, legend: bool = True,
     if legend:
         shown = [index for index in tally(mask)[0] if index < len(classes) and index != classes.background]
         size, top, left = max(10, min(mask.shape) // 45), 0, 0
-        chips = [chip(classes.names[index], size, classes.colours[index]) for index in shown]
-        for patch in chips:
+        for patch in (chip(classes.names[index], size, classes.colours[index]) for index in shown):
             if left and left + patch.shape[1] > mask.shape[1]:
                 top, left = top + patch.shape[0], 0
             if top + patch.shape[0] > mask.shape[0] / 3:  # the picture matters more

@@ -16,6 +16,7 @@ from intarsia.exporting.int8 import quantise
 from intarsia.files import PathLike, require_absent, write_file
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.inputs import made_up_image
+from intarsia.inference.onnx_file import is_checkpoint
 from intarsia.inference.predictor import Model, Settings
 from intarsia.inference.torch_engine import TorchEngine
 from intarsia.runs import model_file, select_samples
@@ -54,7 +55,7 @@ def export(
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")
     dataset = None if data is None else open_dataset(data, **data_options)
     card, module = read_network(file)
-    content = onnx_bytes(card, module.state_dict())
+    content = onnx_bytes(card, module.state_dict()) if is_checkpoint(file) else file.read_bytes()
 
     if dataset:
         images = (sample.read_image() for sample in spread(dataset.samples, IMAGES_COMPARED))

@@ -3,15 +3,17 @@
 import json
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from intarsia.card import CARD_KEY, Card
 from intarsia.console import silenced
-from intarsia.inference.onnx_file import sealed
+from intarsia.inference.onnx_file import seal_of
 from intarsia.weights import blank_network
 
 OPSET = 18
@@ -20,7 +22,7 @@ _graphs: dict[str, bytes] = {}
 
 
 def traced_graph(card: Card) -> onnx.ModelProto:
-    """The graph for any batch and image size. Its weights keep their PyTorch names, and their values are arbitrary."""
+    """The graph for any batch and image size. Its weights keep their PyTorch names, and have no values yet."""
     key = json.dumps([card.model, card.options, len(card.classes), card.preprocessing.bands], sort_keys=True)
     if key not in _graphs:
         if len(_graphs) == MOST_GRAPHS_KEPT:
@@ -37,6 +39,7 @@ def _trace(card: Card) -> onnx.ModelProto:
         for tensor in module.state_dict().values():  # the optimiser would drop a bias that is all zeros
             if tensor.is_floating_point():
                 tensor.uniform_(0.1, 0.9)
+    _prepare_layers(module)
     example = torch.zeros(2, card.preprocessing.bands, 5 * card.preprocessing.multiple, 7 * card.preprocessing.multiple)
     sizes = {0: "batch", 2: "height", 3: "width"}
     with warnings.catch_warnings(action="ignore"), silenced("torch.onnx", "onnx_ir", "onnxscript"):
@@ -53,15 +56,35 @@ def _trace(card: Card) -> onnx.ModelProto:
     del graph.graph.value_info[:]
     for value in (*graph.graph.input, *graph.graph.output, *graph.graph.initializer):
         del value.metadata_props[:]
+    weights = module.state_dict()
+    for stored in graph.graph.initializer:
+        if stored.name in weights:
+            stored.ClearField("raw_data")
     scores = graph.graph.output[0].type.tensor_type.shape.dim
     scores[2].dim_param, scores[3].dim_param = "rows", "columns"
     return graph
 
 
+def _prepare_layers(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.PReLU):
+            layer.forward = partial(_branchless_prelu, layer)  # type: ignore[method-assign]
+        elif getattr(layer, "inplace", False):  # tracing these takes several times as long
+            layer.inplace = False  # type: ignore[assignment]
+
+
+def _branchless_prelu(layer: nn.PReLU, features: Tensor) -> Tensor:
+    """ONNX Runtime's own PRelu is slower than the convolutions around it. BatchNorm stays in their memory layout."""
+    zeros, ones = torch.zeros_like(layer.weight), torch.ones_like(layer.weight)
+    scaled = partial(functional.batch_norm, running_mean=zeros, running_var=ones, bias=zeros, eps=1e-12)
+    return scaled(features, weight=layer.weight) + scaled(features.relu(), weight=1 - layer.weight)
+
+
 def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
     onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
     graph.producer_name, graph.producer_version = "intarsia", ""
-    return sealed(graph.SerializeToString())
+    content = graph.SerializeToString()
+    return content + seal_of(content)
 
 
 def onnx_bytes(card: Card, weights: Mapping[str, Tensor]) -> bytes:

@@ -14,8 +14,8 @@ MAX_MODEL_BYTES = 2**31  # protobuf's own limit
 SEAL = b"\x72\x1a\x0a\x0e" + CHECKSUM_KEY.encode() + b"\x12\x08"
 
 
-def sealed(content: bytes) -> bytes:
-    return b"%s%s%08x" % (content, SEAL, zlib.crc32(content))
+def seal_of(content: bytes | memoryview) -> bytes:
+    return b"%s%08x" % (SEAL, zlib.crc32(content))
 
 
 def is_checkpoint(file: Path) -> bool:
@@ -51,6 +51,6 @@ def read_onnx(file: Path) -> tuple[Card, bytes]:
     except Exception:  # ONNX Runtime's errors share no base class
         raise foreign from None
     card = Card.from_json(metadata.get(CARD_KEY), file)
-    if CHECKSUM_KEY in metadata and sealed(content[: -len(SEAL) - 8]) != content:
+    if CHECKSUM_KEY in metadata and not content.endswith(seal_of(memoryview(content)[: -len(SEAL) - 8])):
         raise FileError(file, "is damaged, or was changed after it was written. Restore it or export it again.")
     return card, content

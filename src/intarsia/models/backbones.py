@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import timm
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -18,6 +17,8 @@ Width = Annotated[int, Field(ge=1, le=2048)]
 
 
 def load_timm(name: str, pretrained: bool, **settings: Any) -> Any:
+    import timm  # only now: it takes longer than torch itself
+
     try:
         with silenced("timm"):  # it lists the classifier's weights, which a backbone has no use for
             return timm.create_model(name, pretrained=pretrained, **settings)
@@ -46,6 +47,8 @@ def _can_give(name: str, output_stride: int) -> bool:
 
 
 def _require_usable(name: str, output_stride: int) -> None:
+    import timm
+
     if not timm.is_model(name):
         raise unknown("backbone", name, timm.list_models())
     if "." in name and name not in (tagged := timm.list_pretrained(f"{name.partition('.')[0]}.*")):
@@ -82,7 +85,7 @@ class BackboneNetwork(Network):
 
     def drop_widening_stage(self) -> int:
         """MobileNets and EfficientNets end with a stage that only adds channels. Gives the width before it."""
-        stages = getattr(self.backbone, "blocks", ())
+        stages: Any = getattr(self.backbone, "blocks", ())
         layers = [layer for stage in stages[-1:] for layer in stage.modules() if isinstance(layer, nn.Conv2d)]
         if not layers or any(max(layer.stride) > 1 for layer in layers):
             raise IntarsiaError("The option trim needs a MobileNet or an EfficientNet. Choose one, or set trim=false.")

@@ -1,5 +1,7 @@
 """Bicubic and edge-gradient upsampling by a whole factor, built from depthwise convolutions so that they export."""
 
+from itertools import product
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,8 +24,14 @@ def _pad(features: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def _filter(padded: Tensor, kernel: Tensor) -> Tensor:
-    channels = padded.shape[1]
-    return functional.conv2d(padded, kernel.expand(channels, 1, -1, -1), groups=channels)
+    if (channels := padded.shape[1]) > 1:
+        return functional.conv2d(padded, kernel.expand(channels, 1, -1, -1), groups=channels)
+    # A convolution would widen one channel to sixteen, which costs a large picture gigabytes.
+    height, width = (side - taps + 1 for side, taps in zip(padded.shape[2:], kernel.shape, strict=True))
+    total = padded.new_zeros(padded.shape[0], 1, height, width)
+    for row, column in product(*map(range, kernel.shape)):
+        total.addcmul_(padded[..., row : row + height, column : column + width], kernel[row, column])
+    return total
 
 
 class Bicubic(nn.Module):

@@ -15,11 +15,23 @@ from intarsia.models.blocks import Network
 from intarsia.training.recipe import Recipe
 from intarsia.training.traits import Traits
 
-WORKING_PIXELS = {"cpu": 300_000, "gpu": 1_000_000}
-CROP = {"cpu": 160, "gpu": 384}
-BATCH = {"cpu": 8, "gpu": 16}
+LONG_MINUTES = 15
 THINNEST_KEPT, THINNEST_WANTED = 4, 12  # working pixels
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 4000, 3, 300
+
+
+@dataclass(frozen=True)
+class Budget:
+    learner: str
+    working_pixels: int
+    crop: int
+    batch: int
+    backbone_rate: float  # more steps need a lower rate to keep as much of the pretrained weights
+
+
+CPU = Budget("a CPU", 300_000, 160, 8, 0.5)
+LONG_CPU = Budget(f"a CPU with {LONG_MINUTES} minutes or more", 400_000, 256, 6, 0.35)
+GPU = Budget("a GPU", 1_000_000, 384, 16, 0.35)
 
 
 @dataclass
@@ -32,8 +44,8 @@ class Fit:
     reasons: list[str] = field(default_factory=list)
 
     @property
-    def hardware(self) -> str:
-        return "cpu" if self.device.type == "cpu" else "gpu"
+    def budget(self) -> Budget:
+        return GPU if self.device.type != "cpu" else LONG_CPU if (self.recipe.minutes or 0) >= LONG_MINUTES else CPU
 
     def fill(self, key: str, value: Any, reason: str) -> None:
         if getattr(self.recipe, key) is None:
@@ -44,12 +56,12 @@ class Fit:
 
 def fit_to_data(fit: Fit, world: int) -> None:
     """The rules that come before the network is built."""
-    traits, crop_was_given = fit.traits, fit.recipe.crop is not None
-    fit.fill("scale", *((1.0, "letterboxing sets the size") if fit.recipe.letterbox else _scale(traits, fit.hardware)))
+    traits, budget, crop_was_given = fit.traits, fit.budget, fit.recipe.crop is not None
+    fit.fill("scale", *((1.0, "letterboxing sets the size") if fit.recipe.letterbox else _scale(traits, budget)))
     assert fit.recipe.scale
-    side = min(CROP[fit.hardware], max(32, math.ceil(max(traits.shape) * fit.recipe.scale / 32) * 32))
-    fit.fill("crop", (side, side), f"what a {fit.hardware.upper()} learns fastest from, within the image's size")
-    fit.fill("batch", BATCH[fit.hardware] * world * fit.recipe.accumulate, f"{BATCH[fit.hardware]} a device at a time")
+    side = min(budget.crop, max(32, math.ceil(max(traits.shape) * fit.recipe.scale / 32) * 32))
+    fit.fill("crop", (side, side), f"what {budget.learner} learns fastest from, within the image's size")
+    fit.fill("batch", budget.batch * world * fit.recipe.accumulate, f"{budget.batch} a device at a time")
     weights = 1 / np.log(1.1 + traits.shares)
     fit.fill("class_weights", tuple(np.round(weights / weights.min(), 3).tolist()), "1 / log(1.1 + share of pixels)")
     sides = "two classes keep to their own sides" if traits.has_sides else "no class keeps to one side"
@@ -73,8 +85,8 @@ def fit_to_data(fit: Fit, world: int) -> None:
     fit.recipe = recipe.model_copy(update={"options": options})
 
 
-def _scale(traits: Traits, hardware: str) -> tuple[float, str]:
-    affordable = math.sqrt(WORKING_PIXELS[hardware] / math.prod(traits.shape))
+def _scale(traits: Traits, budget: Budget) -> tuple[float, str]:
+    affordable = math.sqrt(budget.working_pixels / math.prod(traits.shape))
     facts = f"images are about {traits.shape[1]}×{traits.shape[0]}, the thinnest class {traits.thinnest:.0f} px across"
     if affordable < 0.9:
         return max(0.01, round(min(1, max(affordable, THINNEST_KEPT / traits.thinnest)), 2)), facts
@@ -89,11 +101,13 @@ def fit_to_network(fit: Fit, network: Network, is_warm: bool, epoch_crops: int) 
         raise IntarsiaError(f"{fit.recipe.model} has no backbone to freeze. Set frozen_share = 0.")
     if fit.recipe.frozen_stride and not network.backbone_layers(fit.recipe.frozen_stride):
         raise IntarsiaError(f"This {fit.recipe.model} has no early layers to freeze. Set frozen_stride = 0.")
-    if is_warm and is_photo and fit.hardware == "cpu" and network.backbone_layers(4):
+    if is_warm and is_photo and fit.device.type == "cpu" and network.backbone_layers(4):
         fit.fill("frozen_stride", 4, "pretrained early layers suit 8-bit images, and cost the most to train")
     fit.fill("frozen_stride", 0, "every layer trains")
-    fit.fill("backbone_rate", *((0.5, "pretrained weights need less") if is_warm else (1.0, "all weights are new")))
-    if fit.hardware == "gpu":
+    if is_warm:
+        fit.fill("backbone_rate", fit.budget.backbone_rate, "pretrained weights need less")
+    fit.fill("backbone_rate", 1.0, "all weights are new")
+    if fit.device.type != "cpu":
         fit.fill("precision", gpu_precision(fit.device), "the fastest that this GPU has")
     if torch.cpu._is_avx512_bf16_supported():
         fit.fill("precision", "bf16", "this processor computes it natively")

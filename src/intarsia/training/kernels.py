@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
-SMALLEST_GRID = 4  # oneDNN is slow on smaller ones
+SMALLEST_GRID, WIDEST_KERNEL = 4, 3  # that oneDNN is fast on
 
 
 def use_fast_kernels(module: nn.Module) -> None:
@@ -31,16 +32,17 @@ class _InPlaceReLU6(torch.autograd.Function):
         return features
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.hardtanh_backward(gradient, *context.saved_tensors, 0, 6)
 
 
 def _has_slow_gradients(layer: nn.Conv2d) -> bool:
-    """oneDNN has only reference code for dilated depthwise layers, and in bf16 for strided ones."""
+    """oneDNN has only reference code for dilated or wide depthwise layers, and in bf16 for strided ones."""
     reach = tuple(rate * (side - 1) / 2 for rate, side in zip(layer.dilation, layer.kernel_size, strict=True))
     is_depthwise = 1 < layer.groups == layer.in_channels == layer.out_channels
     is_plain = layer.bias is None and layer.padding_mode == "zeros" and layer.padding == reach
-    return is_depthwise and is_plain and (max(layer.stride) > 1) != (max(layer.dilation) > 1)
+    kinds = (max(layer.stride) > 1) + (max(layer.dilation) > 1)
+    return is_depthwise and is_plain and (kinds == 1 or (kinds == 0 and max(layer.kernel_size) > WIDEST_KERNEL))
 
 
 def _depthwise(layer: nn.Conv2d, features: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ class _Depthwise(torch.autograd.Function):
         return functional.conv2d(features, weight, None, layer.stride, layer.padding, layer.dilation, layer.groups)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
         (features, weight), layer = context.saved_tensors, context.layer
         of_weight = _weight_gradient(features, gradient, layer)
         if not context.needs_input_grad[0]:
@@ -72,19 +74,33 @@ class _Depthwise(torch.autograd.Function):
 
 
 def _weight_gradient(features: Tensor, gradient: Tensor, layer: nn.Conv2d) -> Tensor:
-    if all(
-        side >= SMALLEST_GRID * rate or rate == 1 for side, rate in zip(features.shape[2:], layer.dilation, strict=True)
-    ):
-        features, gradient = (_sub_grids(part, layer.dilation) for part in (features, gradient))
-        padding = [side // 2 for side in layer.kernel_size]
-        return torch.nn.grad.conv2d_weight(
-            features, layer.weight.shape, gradient, layer.stride, padding, groups=layer.groups
-        )
-    # Most of a wide tap's view is padding, so each is summed where it overlaps the features.
+    if any(1 < rate > side / SMALLEST_GRID for side, rate in zip(features.shape[2:], layer.dilation, strict=True)):
+        return _tap_by_tap(features, gradient, layer)
+    features, gradient = (_sub_grids(part, layer.dilation) for part in (features, gradient))
+    down, across = (side // 2 for side in layer.kernel_size)
+    of_weight = partial(conv2d_weight, grad_output=gradient, stride=layer.stride, groups=layer.groups)
+    if max(layer.kernel_size) <= WIDEST_KERNEL:
+        return of_weight(features, layer.weight.shape, padding=(down, across))
+    result, padded = torch.empty_like(layer.weight), functional.pad(features, (across, across, down, down))
+    for (rows, rows_read), (columns, columns_read) in product(*map(_pieces, features.shape[2:], layer.kernel_size)):
+        piece = result[:, :, rows, columns]
+        piece.copy_(of_weight(padded[:, :, rows_read, columns_read], piece.shape))
+    return result
+
+
+def _pieces(size: int, taps: int) -> Iterator[tuple[slice, slice]]:
+    """Along one axis: parts that cover a wide kernel, and what each reads of the padded features."""
+    width = min(taps, WIDEST_KERNEL)
+    for first in {*range(0, taps - width, width), taps - width}:
+        yield slice(first, first + width), slice(first, first + size + width - 1)
+
+
+def _tap_by_tap(features: Tensor, gradient: Tensor, layer: nn.Conv2d) -> Tensor:
+    """Most of what a widely dilated tap sees is padding, so each is summed only where it overlaps the features."""
     result = torch.zeros_like(layer.weight)
     axes = map(_overlaps, features.shape[2:], layer.kernel_size, layer.dilation)
-    for (row, top, top_read), (column, left, left_read) in product(*axes):
-        products = gradient[:, :, top, left] * features[:, :, top_read, left_read]
+    for (row, rows, rows_read), (column, columns, columns_read) in product(*axes):
+        products = gradient[:, :, rows, columns] * features[:, :, rows_read, columns_read]
         result[:, 0, row, column] = products.sum((0, 2, 3), dtype=result.dtype)
     return result
 

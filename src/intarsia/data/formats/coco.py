@@ -137,10 +137,10 @@ def annotations_of(mask: Array, classes: Classes) -> list[dict[str, Any]]:
     """One exact run-length annotation for each class in the mask."""
     from pycocotools import mask as rle
 
-    annotations = []
+    annotations, columns = [], np.asfortranarray(mask)
     for index, area in zip(*(part.tolist() for part in tally(mask)), strict=True):
         if index != classes.background:
-            encoded = rle.encode(np.asfortranarray(mask == index, np.uint8))
+            encoded = rle.encode((columns == index).view(np.uint8))
             segmentation = {"size": encoded["size"], "counts": encoded["counts"].decode()}
             box = rle.toBbox(encoded).tolist()
             annotations.append(
