@@ -37,7 +37,7 @@ def test_a_model_whose_masks_differ_is_not_written(run, tmp_path, monkeypatch):
 
     monkeypatch.setattr(export, "onnx_bytes", spoiled)
     with refused("not written", "agree"):
-        intarsia.export(run, out=tmp_path / "model.onnx")
+        intarsia.export(run.path / "checkpoints/best.safetensors", out=tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
 

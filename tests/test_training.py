@@ -42,6 +42,26 @@ def test_a_tiny_model_learns_and_leaves_a_whole_run(run, data):
     assert (stored.epochs, stored.batch, stored.options["depth"]) == (60, 8, 2)
 
 
+def test_muon_takes_the_layers_that_mix_channels_and_resumes_exactly(data):
+    from intarsia.training.learner import Learner
+
+    def fresh():
+        plan = plan_for(data, backbone_rate=0.5, **SMALL_DEEPLAB | {"options": {"backbone": "mobilenetv2_050"}})
+        return Learner(plan.module, plan.recipe, (0.5, 0.3, 0.2), Team(torch.device("cpu")))
+
+    first, second, batch = fresh(), fresh(), (255 * torch.rand(2, 3, 64, 64), torch.randint(3, (2, 32, 32)))
+    first.step(*batch, 0, 0.1, frozen=False)
+    stored = {
+        name: {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in group.items()}
+        for name, group in first.state().items()
+    }
+    assert min(min(moment.shape[:2]) for moment in stored["muon"].values()) >= 16
+    second.restore(stored)
+    for learner in (first, second):
+        learner.step(*batch, 1, 0.2, frozen=False)
+    torch.testing.assert_close(first.state(), second.state(), atol=0, rtol=0)
+
+
 def test_the_seed_decides_the_model_and_the_callers_random_state_is_kept(data, tmp_path):
     state = torch.get_rng_state()
     runs = [
