@@ -14,6 +14,7 @@ COMMON = "--set calibrate=false --set optimiser=adamw --set learning_rate=0.003"
 EDGE = "--model deeplabv3plus-edge --backbone resnet18 --epochs 2 --option width=64 --set loss=focal --set crop=160"
 SEGNET = "--no-pretrained --epochs 5 --option width=16 --set scale=0.5 --set crop=96 --set class_weights=none"
 CGPANET = "--model cgpanet --epochs 5 --set scale=0.5 --set crop=176,240 --set batch=4 --set learning_rate=0.005"
+CGPANET += " --set precision=fp32"
 
 
 def edge(interpolation: bool, dual_branch: bool) -> str:

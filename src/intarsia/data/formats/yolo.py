@@ -27,6 +27,7 @@ def find(tree: Tree) -> Layout | None:
     ]
     if not labels:
         return None
+    # Masks of the same stems spoil the pairing. But photos may lie in a folder whose name only suggests masks.
     pairs = pair_files(tree.images, labels) or pair_files(sorted(set(tree.images) - in_mask_folders(tree)), labels)
     if not pairs:
         return None
