@@ -101,7 +101,6 @@ def upscale(
 ) -> None:
     """Enlarge a picture by nearest, bilinear, bicubic and edge-gradient."""
     methods = method.split(",")
-    keep_freed_memory()
     scores = intarsia.upscale(image, out=out, scale=scale, reference=reference, methods=methods, overwrite=overwrite)
     if json:
         show_json({name: {k: v if v < float("inf") else None for k, v in row.items()} for name, row in scores.items()})
