@@ -41,8 +41,9 @@ def _has_slow_gradients(layer: nn.Conv2d) -> bool:
     reach = tuple(rate * (side - 1) / 2 for rate, side in zip(layer.dilation, layer.kernel_size, strict=True))
     is_depthwise = 1 < layer.groups == layer.in_channels == layer.out_channels
     is_plain = layer.bias is None and layer.padding_mode == "zeros" and layer.padding == reach
-    kinds = (max(layer.stride) > 1) + (max(layer.dilation) > 1)
-    return is_depthwise and is_plain and (kinds == 1 or (kinds == 0 and max(layer.kernel_size) > WIDEST_KERNEL))
+    is_strided, is_dilated = max(layer.stride) > 1, max(layer.dilation) > 1
+    is_slow = is_strided or is_dilated or max(layer.kernel_size) > WIDEST_KERNEL
+    return is_depthwise and is_plain and is_slow and not (is_strided and is_dilated)
 
 
 def _depthwise(layer: nn.Conv2d, features: Tensor) -> Tensor:
