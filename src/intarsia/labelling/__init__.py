@@ -1,0 +1,1 @@
+"""Labelling in the browser: the server, its page, and the model that suggests."""
