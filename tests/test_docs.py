@@ -62,7 +62,7 @@ def test_the_examples_run(page, workplace, model):
             program, *arguments = shlex.split(line, comments=True)
             assert program == "intarsia"
             assert not app(arguments, standalone_mode=False), line
-    if "mask" in variables and page.name == "prediction.md":
+    if "mask" in variables and page.name == "deployment.md":
         assert np.mean(variables["mask"] == model.predict("photo.jpg").mask) > 0.999
 
 
@@ -74,7 +74,7 @@ def test_the_onnx_runtime_example_runs_a_grey_model(tmp_path, monkeypatch):
     run = intarsia.train(tmp_path / "data", out=tmp_path / "run", epochs=20, learning_rate=0.01, **TINY)
     monkeypatch.chdir(run.path)
     save(run.path / "photo.jpg", scene(60, (50, 70))[0][..., 0])
-    (example,) = [code for _, code in blocks(REPOSITORY / "docs/prediction.md") if "InferenceSession" in code]
+    (example,) = [code for _, code in blocks(REPOSITORY / "docs/deployment.md") if "InferenceSession" in code]
     variables = {}
     exec(example, variables)
     assert variables["mask"].any()

@@ -22,6 +22,7 @@ NETS = {
     "deeplabv3": SMALL,
     "deeplabv3plus": SMALL | {"deep_supervision": True},
     "deeplabv3plus-edge": SMALL,
+    "unet": SMALL | {"width": 4},
     "segnet": {"width": 4},
     "segnet-residual": {"width": 4},
     "cgpanet": {"dilations": (4, 16)},

@@ -29,8 +29,8 @@ def train(
     model: Annotated[
         str | None,
         Option(
-            help="deeplabv3plus (fast), dinov2 (the best from few labels), deeplabv3, deeplabv3plus-edge, segnet, "
-            "segnet-residual or cgpanet."
+            help="deeplabv3plus (fast), dinov2 (the best from few labels), unet, deeplabv3, deeplabv3plus-edge, "
+            "segnet, segnet-residual or cgpanet."
         ),
     ] = None,
     backbone: Backbone = None,

@@ -13,11 +13,13 @@ from intarsia.models.deeplabv3plus import DeepLabV3Plus
 from intarsia.models.deeplabv3plus_edge import EdgeDeepLabV3Plus
 from intarsia.models.dinov2 import Dinov2
 from intarsia.models.segnet import ResidualSegNet, SegNet
+from intarsia.models.unet import UNet
 
 NETWORKS: dict[str, type[Network]] = {
     "deeplabv3": DeepLabV3,
     "deeplabv3plus": DeepLabV3Plus,
     "deeplabv3plus-edge": EdgeDeepLabV3Plus,
+    "unet": UNet,
     "segnet": SegNet,
     "segnet-residual": ResidualSegNet,
     "cgpanet": CGPANet,

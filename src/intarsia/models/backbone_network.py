@@ -16,17 +16,18 @@ RESNET_MULTI_GRID = (1, 2, 4)
 
 
 class BackboneNetwork(Network):
-    """A network that takes a timm backbone's features at 1/4, at 1/8, at 1/16 if it goes deeper, and at its end."""
+    """A network that takes the features of several of a timm backbone's stages."""
 
     def attach_backbone(
-        self, name: str, *, pretrained: bool, output_stride: int, multi_grid: Sequence[int] | None
+        self, name: str, *, pretrained: bool, output_stride: int | None, multi_grid: Sequence[int] | None = ()
     ) -> list[int]:
         """Build `self.backbone`. A subclass calls this first, and sizes its head from the result.
 
         Args:
             name: A timm name, with or without the tag of its weights.
             pretrained: Download its weights.
-            output_stride: The stride of its last features.
+            output_stride: The stride of its last features, which come after those at the `skip_strides`. None takes
+                the backbone as it is, with features at every stride that it has.
             multi_grid: What to multiply the dilation by, in each block of a ResNet's last stage. None is (1, 2, 4) on
                 a ResNet, and leaves other backbones as they are.
 
@@ -35,14 +36,16 @@ class BackboneNetwork(Network):
         """
         self.backbone = load_backbone(name, channels=self.channels, pretrained=pretrained, output_stride=output_stride)
         self.backbone_name = architecture_of(name)
-        self.output_stride = output_stride
         self.is_pretrained = pretrained
         metadata = self.backbone.pretrained_cfg
         self.normalisation = (metadata.get("mean", IMAGENET_MEAN), metadata.get("std", IMAGENET_STD))
 
         stage_strides = self.backbone.feature_info.reduction()
         stage_widths = self.backbone.feature_info.channels()
-        self.stage_indices = [stage_strides.index(stride) for stride in skip_strides(output_stride)]
+        self.output_stride = stage_strides[-1]
+        skips = skip_strides(output_stride) if output_stride else sorted(set(stage_strides))[:-1]
+        self.feature_strides = [*skips, self.output_stride]
+        self.stage_indices = [stage_strides.index(stride) for stride in skips]
         self.stage_indices.append(-1)  # the last stage
         widths = [stage_widths[index] for index in self.stage_indices]
         self._require_any_size(widths)
@@ -52,7 +55,7 @@ class BackboneNetwork(Network):
         self.multi_grid = multi_grid
         if multi_grid:
             stage = self.last_resnet_stage(option="multi_grid", turned_off="multi_grid=[]")
-            dilate(stage, UNDILATED_STRIDE // output_stride, multi_grid)
+            dilate(stage, UNDILATED_STRIDE // self.output_stride, multi_grid)
         return widths
 
     def features(self, images: Tensor) -> list[Tensor]:

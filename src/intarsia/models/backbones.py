@@ -44,17 +44,21 @@ def load_timm(name: str, *, pretrained: bool, **settings: Any) -> Any:
         ) from error
 
 
-def load_backbone(name: str, *, channels: int, pretrained: bool, output_stride: int) -> Any:
+def load_backbone(name: str, *, channels: int, pretrained: bool, output_stride: int | None) -> Any:
     """Build a timm network that returns the features of each of its stages.
 
     Args:
         name: A timm name, with or without the tag of its weights.
         channels: The number of channels in the input images.
         pretrained: Download its weights.
-        output_stride: The stride of its last features. Stages that would go deeper are dilated instead.
+        output_stride: The stride of its last features. Stages that would go deeper are dilated instead. None
+            leaves the network as it is.
     """
     _require_known(name)
-    _require_output_stride(name, output_stride)
+    if output_stride is None:
+        _require_stages(name)
+    else:
+        _require_output_stride(name, output_stride)
     return _feature_extractor(name, output_stride, channels=channels, pretrained=pretrained)
 
 
@@ -89,9 +93,9 @@ def skip_strides(output_stride: int) -> list[int]:
     return [4, 8, 16] if output_stride > 16 else [4, 8]
 
 
-def _feature_extractor(name: str, output_stride: int, *, channels: int = 3, pretrained: bool = False) -> Any:
+def _feature_extractor(name: str, output_stride: int | None, *, channels: int = 3, pretrained: bool = False) -> Any:
     settings = {}
-    if output_stride < UNDILATED_STRIDE:  # some families lack the setting, so it is given only when needed
+    if output_stride and output_stride < UNDILATED_STRIDE:  # only when needed, as some families lack the setting
         settings["output_stride"] = output_stride
     return load_timm(name, pretrained=pretrained, features_only=True, in_chans=channels, **settings)
 
@@ -108,6 +112,14 @@ def _require_known(name: str) -> None:
             raise unknown("backbone", name, tagged_names)
 
 
+def _require_stages(name: str) -> None:
+    if len(set(_stage_strides(name, None))) < 2:
+        raise IntarsiaError(
+            f"The backbone '{name}' has no stages at several strides. Choose one such as resnet18, "
+            "or --model dinov2 for a plain vision transformer."
+        )
+
+
 def _require_output_stride(name: str, output_stride: int) -> None:
     if _supports(name, output_stride):
         return
@@ -118,9 +130,14 @@ def _require_output_stride(name: str, output_stride: int) -> None:
 
 def _supports(name: str, output_stride: int) -> bool:
     """Whether a backbone can end at this stride, and has features at each of the `skip_strides`."""
+    strides = _stage_strides(name, output_stride)
+    return all(stride in strides for stride in skip_strides(output_stride)) and strides[-1] == output_stride
+
+
+def _stage_strides(name: str, output_stride: int | None) -> list[int]:
+    """The stride of each of a backbone's stages. There are none if timm cannot build it so."""
     try:
         with torch.device("meta"):  # allocates no weights
-            strides = _feature_extractor(name, output_stride).feature_info.reduction()
+            return _feature_extractor(name, output_stride).feature_info.reduction()
     except Exception:  # timm's families refuse in different ways
-        return False
-    return strides[-1] == output_stride and all(stride in strides for stride in skip_strides(output_stride))
+        return []
