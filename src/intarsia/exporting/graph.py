@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from intarsia.errors import IntarsiaError
+from intarsia.exporting.tracers import recorded_graph, symbolic_graph
 from intarsia.inference.border_logit import fold_borders
-from intarsia.models.base import Network
+from intarsia.models.base import Network, NormalisedNetwork
 from intarsia.storage.card import Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.onnx_writing import with_card
 from intarsia.utils.console import silenced
 
-OPSET = 18
 MOST_GRAPHS_KEPT = 8
 TRACING_LOGGERS = ("torch.onnx", "torch.fx.experimental.symbolic_shapes", "onnx_ir", "onnxscript")
 
@@ -62,57 +62,32 @@ def traced_graph(card: Card) -> onnx.ModelProto:
 def _trace(card: Card) -> onnx.ModelProto:
     with torch.random.fork_rng([]):  # tracing must not change a training's random numbers
         module = blank_network(card).eval()
-        for tensor in module.state_dict().values():
-            if tensor.is_floating_point():
-                tensor.uniform_(0.1, 0.9)  # the graph optimiser would drop a bias that is all zeros
+        return _graph_of(module, card)
+
+
+def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
     _prepare_layers(module)
     if card.has_borders:
         module.register_forward_hook(lambda _module, _inputs, outputs: [fold_borders(outputs[0])])
 
     # The example has two images and unequal sides, so that the tracer takes no size for a constant or for another.
-    multiple = card.preprocessing.multiple
-    example = torch.zeros(2, card.preprocessing.bands, 5 * multiple, 7 * multiple)
+    bands, multiple = card.preprocessing.bands, card.preprocessing.multiple
+    example = torch.zeros(2, bands, 5 * multiple, 7 * multiple)
+    other_example = torch.randn(1, bands, 6 * multiple, 4 * multiple) / module.pixel_gain + module.pixel_mean
     with warnings.catch_warnings(action="ignore"), silenced(*TRACING_LOGGERS):
         try:
             with _simple_same_padding(module.network):
-                program = _export(module, example)
+                graph = recorded_graph(module, example, other_example) or symbolic_graph(module, example)
         except torch.onnx.OnnxExporterError as error:
             raise IntarsiaError(
                 f"'{module.network.backbone_name or card.model}' cannot be exported to ONNX for images of any size. "
                 "Choose another --backbone, such as resnet50 or convnext_tiny."
             ) from error
-        _optimise(program)
-
-    graph = program.model_proto
-    _tidy(graph.graph, module.state_dict())
+    _tidy(graph.graph, module.state_dict(), len(card.classes))
     return graph
 
 
-def _export(module: nn.Module, example: Tensor) -> Any:
-    """Trace a network to a `torch.onnx.ONNXProgram` that is not yet optimised."""
-    return torch.onnx.export(
-        module,
-        (example,),
-        input_names=["image"],
-        output_names=["scores"],
-        dynamic_shapes=({0: "batch", 2: "height", 3: "width"},),
-        opset_version=OPSET,
-        optimize=False,
-        verbose=False,
-    )
-
-
-def _optimise(program: Any) -> None:
-    from onnx_ir.passes import common
-
-    # As inputs, the weights are safe from the optimiser, which would fold their present values into the graph.
-    common.AddInitializersToInputsPass()(program.model)
-    program.optimize()
-    common.RemoveInitializersFromInputsPass()(program.model)
-    common.ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with this machine's paths
-
-
-def _tidy(graph: onnx.GraphProto, weights: Mapping[str, Tensor]) -> None:
+def _tidy(graph: onnx.GraphProto, weights: Mapping[str, Tensor], classes: int) -> None:
     """Remove the tracer's notes and the placeholder weights, and name the output's free sizes."""
     del graph.value_info[:]
     for value in (*graph.input, *graph.output, *graph.initializer):
@@ -121,6 +96,7 @@ def _tidy(graph: onnx.GraphProto, weights: Mapping[str, Tensor]) -> None:
         if initializer.name in weights:
             initializer.ClearField("raw_data")
     output_axes = graph.output[0].type.tensor_type.shape.dim
+    output_axes[1].dim_value = classes
     output_axes[2].dim_param = "rows"
     output_axes[3].dim_param = "columns"
 

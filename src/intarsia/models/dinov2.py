@@ -120,7 +120,7 @@ def _with_positions(transformer: Any, patches: Tensor) -> Tensor:
     """
     prefix_tokens = [token for token in (transformer.cls_token, transformer.reg_token) if token is not None]
     table_rows, table_columns = transformer.patch_embed.grid_size
-    prefix_positions = transformer.pos_embed.shape[1] - table_rows * table_columns
+    prefix_positions = 0 if transformer.no_embed_class else transformer.num_prefix_tokens
     table = to_nchw(transformer.pos_embed[:, prefix_positions:].unflatten(1, (table_rows, table_columns)))
     positions = functional.interpolate(table, patches.shape[-2:], mode="bicubic")
     tokens = (patches + positions).flatten(2).transpose(1, 2)
