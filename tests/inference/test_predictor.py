@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from intarsia.classes import Classes
-from intarsia.inference import predictor
+from intarsia.inference import forward
 from intarsia.inference.decode import decode
 from intarsia.storage.decisions import Decisions
 
@@ -45,8 +45,8 @@ def test_masks_are_aligned_with_the_image(model, preprocessing, settings):
 def test_tiles_leave_no_seams_and_large_images_are_tiled_unasked(model, monkeypatch):
     image, probe = blobs((320, 480)), averager(model)
     whole = probe.predict(image, probabilities=True)
-    monkeypatch.setattr(predictor, "LARGEST_WHOLE", 100_000)
-    monkeypatch.setattr(predictor, "DEFAULT_TILE", 128)
+    monkeypatch.setattr(forward, "LARGEST_WHOLE", 100_000)
+    monkeypatch.setattr(forward, "DEFAULT_TILE", 128)
     np.testing.assert_allclose(probe.predict(image, probabilities=True).logits, whole.logits, atol=1e-3)
     assert set(probe.engine.shapes[1:]) == {(128, 128)}
 

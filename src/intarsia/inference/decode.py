@@ -73,7 +73,20 @@ def decode(
             _decode_by_thresholds(band, thresholds, mask, confidence)
         else:
             _decode_by_argmax(band, mask, confidence)
+    return cleaned_up(Decoded(mask, confidence, borders), classes, decisions, no_data)
 
+
+def cleaned_up(decoded: Decoded, classes: Classes, decisions: Decisions, no_data: Array | None) -> Decoded:
+    """The last step of `decode`: void where there is no data, and no object below its minimum area.
+
+    Args:
+        decoded: Each pixel's class. Its arrays are changed.
+        classes: The model's classes.
+        decisions: The minimum areas, in the mask's pixels.
+        no_data: The pixels that are to be void.
+    """
+    mask = decoded.mask
+    confidence = decoded.confidence
     if no_data is not None:
         mask[no_data] = VOID
     if any(decisions.min_areas.values()):
@@ -81,7 +94,7 @@ def decode(
         if confidence is not None:  # a speck's new class has at most the probability that its old one left
             np.subtract(CERTAIN, confidence, out=confidence, where=cleaned != mask)
         mask = cleaned
-    return Decoded(mask, confidence, borders)
+    return replace(decoded, mask=mask)
 
 
 def apply_thresholds(probabilities: Array, thresholds: Mapping[int, float]) -> Array:

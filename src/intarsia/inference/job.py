@@ -95,7 +95,7 @@ class Job:
                     self._record(outcome)
         # The memory may have been held by another image, so each of these gets a turn alone.
         for item in short_of_memory:
-            self._record(predict_image(item))
+            self._record(predict_image(item, shared=False))
 
     def predict_video(self, item: Input) -> None:
         """Predict on every frame of a video. A camera is read until the user presses Ctrl-C.

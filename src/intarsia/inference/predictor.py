@@ -1,6 +1,5 @@
 """The one predictor, which serves predict, evaluate, validation and export: prepare, run the network, decode."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -11,11 +10,10 @@ import numpy as np
 
 from intarsia.classes import Array, Classes
 from intarsia.errors import memory_for
-from intarsia.imaging.transforms import resize
 from intarsia.imaging.video import is_video_name
-from intarsia.inference.border_logit import unfold_borders
-from intarsia.inference.decode import decode
-from intarsia.inference.engines import Engine, callers_for, infer_image, open_engine
+from intarsia.inference.decode import Decoded, cleaned_up, decode
+from intarsia.inference.engines import Engine, callers_for, open_engine
+from intarsia.inference.forward import ForwardPass
 from intarsia.inference.inputs import Source, is_single_image, list_inputs, load_source, single_images
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.prediction import Prediction
@@ -23,14 +21,10 @@ from intarsia.inference.preprocess import NetworkInput, at_working_scale, letter
 from intarsia.inference.previews import preview_images, preview_video
 from intarsia.inference.scale import Announcer, LazyImage, ScaleChooser
 from intarsia.inference.stacks import StackPage, pages_to_predict
-from intarsia.inference.tiling import tiled_logits
 from intarsia.storage.card import Card
 from intarsia.storage.run_folder import model_file
 from intarsia.utils.files import PathLike
 from intarsia.utils.parallel import thread_map
-
-LARGEST_WHOLE = 1 << 20  # working pixels; a larger image is tiled
-DEFAULT_TILE = 1024
 
 
 class Model:
@@ -181,20 +175,21 @@ class Model:
         with memory_for(name):
             prepared = self.prepare(image, name, settings, chooser or self.scale_chooser(settings))
             decisions = settings.decisions_for(self.card, prepared.scale)
-            grid, strips = self._logit_strips(prepared, settings, shared)
+            forward = ForwardPass(self.card, self.engine, settings, shared)
+            shape = image.shape[:2]
             logits = None
-            if keep_logits:
-                strips = [np.concatenate(list(strips))]
-                logits = strips[0][..., : len(self.classes)]
-            decoded = decode(
-                strips,
-                grid,
-                image.shape[:2],
-                self.classes,
-                decisions,
-                no_data=no_data,
-                with_confidence=keep_confidence,
-            )
+            needs_logits = keep_logits or keep_confidence or decisions.thresholds
+            mask = None if needs_logits else forward.mask_from_device(prepared, shape)
+            if mask is not None:
+                decoded = cleaned_up(Decoded(mask, None, None), self.classes, decisions, no_data)
+            else:
+                grid, strips = forward.logit_strips(prepared)
+                if keep_logits:
+                    strips = [np.concatenate(list(strips))]
+                    logits = strips[0][..., : len(self.classes)]
+                decoded = decode(
+                    strips, grid, shape, self.classes, decisions, no_data=no_data, with_confidence=keep_confidence
+                )
         return Prediction(
             decoded.mask,
             image,
@@ -231,43 +226,6 @@ class Model:
         if settings.tile is None and settings.scale in (None, 1):
             return self.card.preprocessing.letterbox
         return None
-
-    def _logit_strips(
-        self, prepared: NetworkInput, settings: PredictOptions, shared: bool
-    ) -> tuple[tuple[int, int], Iterable[Array]]:
-        """Run the network, whole or tile by tile. Returns the size of the logits, and their rows in strips."""
-        infer = partial(self._averaged_logits, settings=settings, shared=shared)
-        if prepared.content is not None:
-            logits = infer(prepared.whole())[prepared.content]
-            return logits.shape[:2], [logits]
-
-        grid = self._grid(prepared.shape)
-        largest_view = max(1, *settings.scales)
-        usual_tile = self.card.preprocessing.tile or DEFAULT_TILE
-        largest_whole = min(LARGEST_WHOLE, usual_tile**2)
-        if settings.tile is None and math.prod(prepared.shape) * largest_view**2 <= largest_whole:
-            return grid, [infer(prepared.whole())]
-        tile = settings.tile or int(usual_tile / largest_view)
-        return grid, tiled_logits(prepared, self.card, tile, infer)
-
-    def _averaged_logits(self, image: Array, settings: PredictOptions, shared: bool) -> Array:
-        """(rows, columns, outputs) logits, averaged over the test-time views."""
-        grid = self._grid(image.shape)
-        views = []
-        for scale in settings.scales:
-            view = resize(image, self.card.preprocessing.input_shape(image.shape, scale))
-            logits = infer_image(self.engine, view, shared)
-            views.append(resize(np.ascontiguousarray(logits), grid))
-            if settings.flip:
-                logits = np.fliplr(infer_image(self.engine, np.fliplr(view), shared))
-                views.append(resize(np.ascontiguousarray(logits), grid))
-        logits = views[0] if len(views) == 1 else np.mean(views, axis=0)
-        is_folded = logits.shape[2] < self.card.outputs  # as a graph gives them, but not PyTorch
-        return unfold_borders(logits) if is_folded else logits
-
-    def _grid(self, shape: tuple[int, ...]) -> tuple[int, int]:
-        """The rows and columns of the logits that an input of this size gives."""
-        return shape[0] // self.card.stride, shape[1] // self.card.stride
 
 
 def load(model: PathLike | Model, *, engine: str | None = None, device: str | None = None) -> Model:

@@ -9,6 +9,7 @@ import numpy as np
 from intarsia.classes import Array
 from intarsia.inference.preprocess import NetworkInput
 from intarsia.storage.card import Card
+from intarsia.utils.parallel import thread_map
 
 WIDEST_OVERLAP = 128  # pixels; tiles otherwise overlap by a quarter
 
@@ -26,7 +27,9 @@ class _Span:
     weights: Array
 
 
-def tiled_logits(prepared: NetworkInput, card: Card, tile: int, infer: Callable[[Array], Array]) -> Iterator[Array]:
+def tiled_logits(
+    prepared: NetworkInput, card: Card, tile: int, infer: Callable[[Array], Array], at_once: int = 1
+) -> Iterator[Array]:
     """The blended logits of an image, as strips of (rows, columns, classes) from top to bottom.
 
     Args:
@@ -34,6 +37,7 @@ def tiled_logits(prepared: NetworkInput, card: Card, tile: int, infer: Callable[
         card: The model's description.
         tile: The side of a tile in working pixels. It is rounded up to a size that the network takes.
         infer: Gives the (rows, columns, classes) logits of one tile.
+        at_once: How many tiles to run at the same time, on threads, so that an engine can batch them.
     """
     prepared = prepared.shrunk()
     stride = card.stride
@@ -43,10 +47,16 @@ def tiled_logits(prepared: NetworkInput, card: Card, tile: int, infer: Callable[
     rows = _spans(height, size[0], card)
     columns = _spans(width, size[1], card)
 
+    def infer_at(corner: tuple[int, int]) -> Array:
+        return infer(prepared.window(*corner, size))
+
+    corners = [(row.start, column.start) for row in rows for column in columns]
+    tiles = thread_map(infer_at, corners, threads=at_once) if at_once > 1 else map(infer_at, corners)
+
     def blend_row(row: _Span) -> Array:
         strip = np.empty(0)
         for column in columns:
-            logits = infer(prepared.window(row.start, column.start, size))
+            logits = next(tiles)
             if not strip.size:
                 strip = np.zeros((len(logits), width // stride, logits.shape[2]), np.float32)
             left = column.start // stride

@@ -19,7 +19,8 @@ from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.tools.info import is_network_name, named_network, stored_file
 from intarsia.utils.files import PathLike, write_file
-from intarsia.utils.parallel import cores, thread_map
+from intarsia.utils.parallel import thread_map
+from intarsia.utils.resources import cores
 
 WARM_UP_IMAGES = 2
 FEWEST_TIMED_IMAGES = 3

@@ -1,6 +1,5 @@
 """Threads for work that releases the interpreter lock: decoding, warping and running networks."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,23 +7,17 @@ from itertools import islice
 from typing import TypeVar
 
 from intarsia.errors import FileError, memory_for
+from intarsia.utils.resources import cores, memory_limit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-MOST_THREADS = 8  # each holds an image in memory
+MEMORY_PER_THREAD = 256 << 20  # each holds an image, and perhaps the features of a network
 CHUNKS_AHEAD_PER_THREAD = 2
 
 
-def cores() -> int:
-    """How many processor cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def thread_count() -> int:
-    """How many threads work on images by default."""
-    return min(cores(), MOST_THREADS)
+    """How many threads work on images by default: one for each core, if the memory allows."""
+    return max(1, min(cores(), memory_limit() // MEMORY_PER_THREAD))
 
 
 def thread_map(

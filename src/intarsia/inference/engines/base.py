@@ -1,5 +1,6 @@
 """What every engine does, and what the engines share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -28,6 +29,35 @@ class Engine(Protocol):
             (images, classes, rows, columns) logits at the network's stride.
         """
         ...
+
+
+class BatchingEngine(ABC):
+    """An engine that gathers its callers' images into batches, and can turn logits into masks where it runs.
+
+    Attributes:
+        largest_batch: The most images that it runs at once. With 1 it gains nothing from either ability.
+    """
+
+    largest_batch: int
+
+    @abstractmethod
+    def likeliest_classes(self, image: Array, shape: tuple[int, int], shared: bool) -> Array:
+        """Run the network, upsample its logits bilinearly, and take their argmax as uint8.
+
+        Args:
+            image: (height, width, bands), of a size that the network takes.
+            shape: The height and width of the result.
+            shared: Whether other threads are running images too.
+        """
+
+
+def largest_batch(engine: Engine) -> int:
+    """How many calls an engine can run as one batch.
+
+    Args:
+        engine: Any engine.
+    """
+    return engine.largest_batch if isinstance(engine, BatchingEngine) else 1
 
 
 def infer_image(engine: Engine, image: Array, shared: bool) -> Array:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from intarsia.errors import IntarsiaError, require_choice
-from intarsia.inference.engines.base import Engine
+from intarsia.inference.engines.base import Engine, largest_batch
 from intarsia.inference.engines.onnx_runtime import OnnxRuntimeEngine
 from intarsia.inference.engines.open_vino import OpenVinoEngine
 from intarsia.storage.card import Card
@@ -70,7 +70,7 @@ def callers_for(engine: Engine) -> int:
     """
     if isinstance(engine, OpenVinoEngine):
         return thread_count() + 1  # it runs on its own threads, and one more caller keeps them busy
-    return thread_count()
+    return thread_count() + largest_batch(engine) - 1  # some wait for their batch, while the rest read and write
 
 
 def is_installed(engine: str) -> bool:
@@ -109,4 +109,4 @@ def _open_with_torch(file: Path, device: str | None) -> tuple[Card, Engine]:
     from intarsia.utils.devices import choose_device
 
     card, module = read_network(file)
-    return card, TorchEngine(module, choose_device(device))
+    return card, TorchEngine(module, choose_device(device), replay=True)

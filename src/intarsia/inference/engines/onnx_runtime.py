@@ -8,7 +8,8 @@ import numpy as np
 from intarsia.classes import Array
 from intarsia.inference.engines.base import as_memory_error
 from intarsia.storage.onnx_file import import_onnxruntime, open_session
-from intarsia.utils.parallel import cores, thread_count
+from intarsia.utils.parallel import thread_count
+from intarsia.utils.resources import cores
 
 
 class OnnxRuntimeEngine:
