@@ -39,6 +39,7 @@ def parser(description: str) -> argparse.ArgumentParser:
         "--shared", type=Path, default=HERE.parent.parent / "shared", help="holds data/ and yardstick/"
     )
     options.add_argument("--work", type=Path, default=HERE / "work", help="keeps trained models and synthetic data")
+    options.add_argument("--run", type=Path, help="a run on CamVid to predict with, in place of training one")
     return options
 
 

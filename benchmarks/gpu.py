@@ -14,12 +14,12 @@ import cv2
 import segmentation_models_pytorch as smp
 import torch
 from common import fresh, run_parts, show
-from predicting import photos
+from gpu_predicting import predicting
 from trained import PEERS_NETWORK, training_speed
 
 import intarsia
 
-SECONDS, WARM_UP, FILES = 60, 20, 2000
+SECONDS, WARM_UP = 60, 20
 
 
 class Crops(torch.utils.data.IterableDataset):
@@ -56,36 +56,19 @@ def train_peer(peer, camvid: Path, device: str) -> tuple[torch.nn.Module, float]
     return model.eval(), step * peer.BATCH / (time.perf_counter() - started)
 
 
-@torch.inference_mode()
-def predict_peer(peer, model: torch.nn.Module, source: Path, out: Path, device: str) -> float:
-    out.mkdir()
-    started = time.perf_counter()
-    for path in sorted(source.iterdir()):
-        image = torch.from_numpy(peer.normalise(peer.read_rgb(path)[None])).to(device)
-        with torch.autocast(device, torch.bfloat16):
-            logits = model(torch.nn.functional.pad(image, (0, 0, 0, 8)))
-        cv2.imwrite(str(out / f"{path.stem}.png"), logits[0, :, :360].argmax(0).byte().cpu().numpy())
-    return FILES / (time.perf_counter() - started)
-
-
-def compare(options: Namespace, device: str = "cuda") -> None:
+def training(options: Namespace, device: str = "cuda") -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA device.")
     sys.path.insert(0, str(options.shared / "yardstick"))
     import peer
 
-    camvid, out = options.shared / "data/camvid", options.work / "out"
-    model, theirs = train_peer(peer, camvid, device)
+    camvid = options.shared / "data/camvid"
+    _, theirs = train_peer(peer, camvid, device)
     folder, settings = fresh(options.work / "gpu-run"), {"recipe": PEERS_NETWORK, "pretrained": False}
-    run = intarsia.train(camvid, out=folder, minutes=2 * SECONDS / 60, device=device, **settings)
+    intarsia.train(camvid, out=folder, minutes=2 * SECONDS / 60, device=device, **settings)
     speed = training_speed(folder)
     show("training", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
 
-    source = photos(options, FILES)
-    theirs = predict_peer(peer, model, source, fresh(out), device)
-    speed = FILES / intarsia.predict(intarsia.load(run, device=device), source, out=fresh(out), save="mask").seconds
-    show("predicting", f"{speed:.0f} images/s, the peer {theirs:.0f}: {speed / theirs:.2f}×")
-
 
 if __name__ == "__main__":
-    run_parts(__doc__, compare)
+    run_parts(__doc__, training, predicting)

@@ -50,9 +50,15 @@ def predicting(options: Namespace, device: str = "cuda") -> None:
     steady = FILES / intarsia.predict(on_device, many, out=fresh(out), save="mask").seconds
     _compare("in steady state", steady, float(theirs.stdout))
     command = (*INTARSIA, "predict", model, many, "--out", out, "--save", "mask")
-    for label, more in {"with no option": (), "on the device": ("--device", device), "on the CPU": ("--device", "cpu")}.items():
+    for label, more in {
+        "with no option": (),
+        "on the device": ("--device", device),
+        "on the CPU": ("--device", "cpu"),
+    }.items():
         fresh(out)
-        _compare(f"whole command on {FILES:,} files, {label}", FILES / run(*command, *more).seconds, FILES / theirs.seconds)
+        _compare(
+            f"whole command on {FILES:,} files, {label}", FILES / run(*command, *more).seconds, FILES / theirs.seconds
+        )
 
 
 def _brief_run(options: Namespace, device: str) -> Path:

@@ -18,9 +18,7 @@ class Batcher(Generic[Key, Item, Result]):
         most_items: Gives the size of the largest batch for a key.
     """
 
-    def __init__(
-        self, run: Callable[[Key, list[Item]], Sequence[Result]], most_items: Callable[[Key], int]
-    ) -> None:
+    def __init__(self, run: Callable[[Key, list[Item]], Sequence[Result]], most_items: Callable[[Key], int]) -> None:
         self._run = run
         self._most_items = most_items
         self._filling: dict[Key, list[tuple[Item, Future[Result]]]] = {}  # the batches that may still grow
