@@ -18,7 +18,7 @@ from intarsia.training.few_labels.unlabelled import choose_candidates
 from intarsia.training.smoothness import smoothness_loss
 from intarsia.training.step import TrainState
 
-TAUGHT = TINY | {"teacher": "test_vit", "pretrained": False, "epochs": 40, "folds": 2, "learning_rate": 0.01}
+TAUGHT = TINY | {"teacher": "test_vit", "pretrained": False, "epochs": 40, "trial_folds": 2, "learning_rate": 0.01}
 
 
 def add_unlabelled(folder, seeds, shape=(48, 64)):

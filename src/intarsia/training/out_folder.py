@@ -60,7 +60,7 @@ def start_folder(folder: RunFolder, plan: Plan, taught_masks: Sequence[bytes], l
         "val": [sample.name for sample in plan.val],
     }
     write_lists(folder.splits, names)
-    write_file(folder.recipe, plan.recipe.to_toml())
+    write_file(folder.recipe, plan.recipe.to_toml(without=plan.not_reusable))
     for number, content in enumerate(taught_masks):
         write_file(folder.taught_mask(number), content)
     if plan.recipe.init:

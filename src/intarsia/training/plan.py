@@ -48,6 +48,7 @@ class Plan:
         inherited_images: The digests of the images that the starting weights were trained on.
         findings: What was measured and done before the first step.
         taught: The images that a teacher has labelled.
+        not_reusable: The fields of the recipe that its file leaves out, since another run should not take them over.
     """
 
     dataset: Dataset
@@ -60,6 +61,7 @@ class Plan:
     inherited_images: frozenset[str] = frozenset()
     findings: Findings = field(default_factory=Findings)
     taught: list[TaughtImage] = field(default_factory=list)
+    not_reusable: set[str] = field(default_factory=set)
 
     @property
     def estimate(self) -> Estimate | None:

@@ -30,6 +30,7 @@ from intarsia.training.samples import choose_samples, survey_for_training
 from intarsia.utils.console import log
 
 TEACHER = "dinov2"
+FITTED_AFRESH = ("trial_folds", "teacher")  # they follow from how many labels there are, which the next run changes
 SHARED_WITH_TEACHER = {"pretrained", "epochs", "minutes", "seed", "flip", "turn", "precision", "cache_gb"}
 
 
@@ -70,7 +71,8 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
         inherited = with_known_images(source.card.provenance, source.file, dataset)
     dataset, survey = survey_for_training(dataset, inherited)
     _require_usable(dataset, survey)
-    train, val = choose_samples(dataset, survey, inherited, recipe.seed, recipe.folds)
+    folds = recipe.trial_folds if recipe.folds is None else recipe.folds
+    train, val = choose_samples(dataset, survey, inherited, recipe.seed, folds)
     log.info(
         "%s: %d training and %d validation images, read as %s.", dataset.root, len(train), len(val), dataset.format
     )
@@ -117,7 +119,11 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
         has_borders=bool(resolved.borders),
     )
     module = NormalisedNetwork(network, preprocessing.mean, preprocessing.std)
-    return Plan(dataset, train_data, train, val, resolved, card, module, inherited_images=inherited.trained_on)
+    plan = Plan(dataset, train_data, train, val, resolved, card, module, inherited_images=inherited.trained_on)
+    plan.not_reusable = {name for name in FITTED_AFRESH if getattr(recipe, name) is None}
+    if recipe.folds:  # the recipe's minutes are those of one training
+        plan.not_reusable.add("folds")
+    return plan
 
 
 def teacher_plan(plan: Plan, num_unlabelled: int, process_group: ProcessGroup) -> Plan:

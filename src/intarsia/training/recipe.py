@@ -1,5 +1,6 @@
 """A recipe: every setting of a training, typed and checked."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import tomli_w
@@ -74,8 +75,9 @@ class Recipe(BaseModel):
         options: The network's own options, such as `backbone`.
         pretrained: Whether the backbone starts from pretrained weights.
         init: A model or a state dict to start from.
-        folds: The folds of a cross-validation, after which every image outside the data's own validation and test
-            splits is trained on. With 0 there is none. Fitted.
+        folds: Cross-validate with so many whole trainings, before the one on every image outside the data's own
+            validation and test splits. With 0 there is no cross-validation of either kind.
+        trial_folds: The folds of the short trainings that estimate the score where no image is held out. Fitted.
         unlabelled: A folder of further images without labels.
         teacher: The backbone of the `dinov2` that labels the unlabelled images, or "none". Fitted.
         epochs: The length of the run in epochs. Fitted, unless `minutes` is given.
@@ -132,6 +134,7 @@ class Recipe(BaseModel):
     init: str | None = None
 
     folds: Folds | None = None
+    trial_folds: Folds | None = None
     unlabelled: str | None = None
     teacher: str | None = None
 
@@ -192,15 +195,21 @@ class Recipe(BaseModel):
             raise ValueError("Give --epochs or --minutes, not both")
         if self.letterbox and (self.crop is None or self.scale not in (None, 1)):
             raise ValueError("letterbox takes its fixed size from crop, so set crop and leave out scale")
-        if self.folds == 1:
+        if self.folds is not None and self.trial_folds:
+            raise ValueError("Give --folds or trial_folds, not both")
+        if 1 in (self.folds, self.trial_folds):
             raise ValueError("Cross-validation needs 2 or more folds. With --folds 0 there is none")
         if self.frozen_batch and not self.frozen_share:
             raise ValueError("frozen_batch has no effect without frozen_share")
         return self
 
-    def to_toml(self) -> str:
-        """The recipe as the text of a file. TOML has no null, so values of None are left out."""
-        fields = self.model_dump(exclude_none=True)
+    def to_toml(self, without: Collection[str] = ()) -> str:
+        """The recipe as the text of a file. TOML has no null, so values of None are left out.
+
+        Args:
+            without: Further fields to leave out.
+        """
+        fields = self.model_dump(exclude_none=True, exclude=set(without))
         fields["options"] = {name: value for name, value in self.options.items() if value is not None}
         return tomli_w.dumps(fields)
 

@@ -22,10 +22,10 @@ def fit_folds(fitter: RecipeFitter, has_validation: bool) -> None:
         fitter: Holds the recipe, with everything else fitted.
         has_validation: Whether the run has validation images.
     """
-    if has_validation or fitter.stats.images < 2:
+    if has_validation or fitter.stats.images < 2 or fitter.recipe.folds is not None:
         return
     folds = min(fitter.stats.images, CACHED_FOLDS if fitter.recipe.backbone_rate == 0 else FOLDS)
-    fitter.fill("folds", folds, "no image is held out, so all are trained on and cross-validation gives the score")
+    fitter.fill("trial_folds", folds, "no image is held out, so short trainings on folds give the score")
 
 
 def fit_teacher(fitter: RecipeFitter, network: Network, epoch_crops: int, has_unlabelled: bool) -> None:

@@ -80,7 +80,7 @@ def prepare(pipeline: Pipeline, allowance: Allowance, folder: Path) -> Preparati
     plan = pipeline.plan
     preparation = Preparation()
     has_teacher = plan.recipe.teacher not in (None, NO_TEACHER)
-    if not has_teacher and not plan.recipe.folds:
+    if not has_teacher and not plan.recipe.trial_folds:
         return preparation
 
     most_folds = None
@@ -90,7 +90,7 @@ def prepare(pipeline: Pipeline, allowance: Allowance, folder: Path) -> Preparati
         if has_teacher and steps < FEWEST_TAUGHT_STEPS:
             has_teacher = False
             preparation.note(f"There is time for only about {steps} steps, which is too few to try a teacher.")
-        if plan.recipe.folds and TRIALS_SHARE * steps < FEWEST_STEPS:
+        if plan.recipe.trial_folds and TRIALS_SHARE * steps < FEWEST_STEPS:
             preparation.note(f"There is time for only about {steps} steps, which is too few to cross-validate.")
             return preparation
 
@@ -98,8 +98,8 @@ def prepare(pipeline: Pipeline, allowance: Allowance, folder: Path) -> Preparati
         return CrossValidation(pipeline, folds, allowance.share(TRIALS_SHARE / parts, FEWEST_STEPS, TRIAL_STEPS))
 
     all_folds = []
-    if plan.recipe.folds or (has_teacher and not plan.val):
-        all_folds = make_folds(plan, plan.recipe.folds or TEACHER_FOLDS, plan.inherited_images)
+    if plan.recipe.trial_folds or (has_teacher and not plan.val):
+        all_folds = make_folds(plan, plan.recipe.trial_folds or TEACHER_FOLDS, plan.inherited_images)
         if not all_folds:
             preparation.note("No labelled image can be left out to measure a score on, or to test a teacher.")
     folds = all_folds[:most_folds]
@@ -111,7 +111,7 @@ def prepare(pipeline: Pipeline, allowance: Allowance, folder: Path) -> Preparati
     elif has_teacher and folds:
         _try_teaching(pipeline, on_folds, allowance, folder, preparation)
 
-    if plan.recipe.folds and folds and not preparation.findings.estimate:
+    if plan.recipe.trial_folds and folds and not preparation.findings.estimate:
         preparation.findings.estimate = Estimate.of(on_folds.run())
         extent = "" if folds == all_folds else f", of which there was time for {len(folds)},"
         preparation.note(
