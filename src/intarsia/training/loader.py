@@ -189,8 +189,10 @@ class Loader(Prefetcher):
         return Batch(self._stack(crops).permute(0, 3, 1, 2), self._stack(targets))
 
     def _stack(self, arrays: list[Array]) -> Tensor:
-        batch = torch.from_numpy(np.stack(arrays))
-        return batch.pin_memory() if self._pin_memory else batch
+        dtype = torch.from_numpy(arrays[0]).dtype
+        batch = torch.empty((len(arrays), *arrays[0].shape), dtype=dtype, pin_memory=self._pin_memory)
+        np.stack(arrays, out=batch.numpy())
+        return batch
 
 
 def decode_pair(dataset: Dataset, sample: Sample, preprocessing: Preprocessing, border_reach: int = 0) -> DecodedPair:
