@@ -1,0 +1,91 @@
+"""What only a CUDA device can show. The same logic is tested on a CPU elsewhere."""
+
+import signal
+
+import numpy as np
+import pytest
+import torch
+from doubles import resolved_recipe
+from helpers import TINY, TINY_DINOV2, make_dataset, save, scene
+
+import intarsia
+from intarsia.models.base import NormalisedNetwork
+from intarsia.training import replay
+from intarsia.training.distributed import ProcessGroup
+from intarsia.training.few_labels import preparation
+from intarsia.training.step import TrainState
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+CUDA = torch.device("cuda", 0)
+SMALL = {"pretrained": False, "crop": 64, "scale": 2, "batch": 8, "options": {"backbone": "test_resnet", "width": 32}}
+
+
+def losses_of(steps, **fields):
+    torch.manual_seed(0)
+    network = intarsia.create_model("deeplabv3plus", classes=3, backbone="test_resnet", head="dense", width=32)
+    module = NormalisedNetwork(network, (128,) * 3, (64,) * 3)
+    state = TrainState(module, resolved_recipe(crop=64, **fields), (0.5, 0.3, 0.2), ProcessGroup(CUDA))
+    losses = []
+    for step in range(steps):
+        images, masks = zip(*(scene(4 * step + number, (64, 64)) for number in range(4)), strict=True)
+        batch = torch.tensor(np.stack(images)).permute(0, 3, 1, 2).float(), torch.tensor(np.stack(masks))
+        losses.append(state.step(*batch, step, step / steps, frozen=False))
+    return torch.stack(losses), state
+
+
+@pytest.mark.parametrize("fields", [{}, {"optimiser": "sgd"}, {"optimiser": "adam", "accumulate": 2, "smoothness": 6}])
+def test_replayed_steps_are_ordinary_steps(fields, monkeypatch):
+    replayed, state = losses_of(12, **fields)
+    assert state._learn._graph is not None
+    monkeypatch.setattr(replay, "REHEARSALS", 12)
+    ordinary, _ = losses_of(12, **fields)
+    torch.testing.assert_close(replayed, ordinary, rtol=0.01, atol=0.01)
+
+
+def test_a_function_that_waits_for_the_device_is_not_recorded():
+    replayer = replay.Replayer(lambda value: value + 1 if value.item() % 2 else value, CUDA)
+    assert [int(replayer(torch.tensor(number))) for number in range(8)] == [0, 2, 2, 4, 4, 6, 6, 8]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        SMALL,
+        SMALL | {"precision": "fp16"},
+        SMALL | {"frozen_share": 0.3, "frozen_batch": 4, "loss": "focal+dice"},
+        SMALL | {"model": "deeplabv3plus-edge"},
+        SMALL | {"model": "unet"},
+        TINY | {"precision": "bf16", "batch": 8},
+        TINY_DINOV2 | {"precision": "bf16", "batch": 8, "backbone_rate": 0.1},
+    ],
+)
+def test_a_run_learns_and_predicts_as_on_a_cpu(data, tmp_path, fields):
+    run = intarsia.train(data, out=tmp_path / "run", epochs=100, device="cuda", **fields)
+    assert run.miou > 0.8
+    image, _ = scene(500)
+    on_gpu, on_cpu = (intarsia.load(run, device=device).predict(image).mask for device in ("cuda", "cpu"))
+    assert (on_gpu == on_cpu).mean() > 0.999
+
+
+def test_a_stopped_run_resumes(data, tmp_path, monkeypatch):
+    original = TrainState.step
+
+    def stopping(state, inputs, masks, step, *others):
+        if step == 20:
+            signal.raise_signal(signal.SIGINT)
+        return original(state, inputs, masks, step, *others)
+
+    monkeypatch.setattr(TrainState, "step", stopping)
+    assert not intarsia.train(data, out=tmp_path / "run", epochs=100, device="cuda", **SMALL).finished
+    assert intarsia.train(data, out=tmp_path / "run", resume=True, device="cuda").miou > 0.8
+
+
+def test_a_teacher_labels_and_folds_are_tried(tmp_path, monkeypatch):
+    monkeypatch.setattr(preparation, "LEAST_LEAD", -1)  # a random backbone has no lead
+    data = make_dataset(tmp_path / "data", {"": 6})
+    for seed in range(100, 108):
+        save(data / "images" / f"{seed}.png", scene(seed)[0])
+    run = intarsia.train(data, out=tmp_path / "run", epochs=100, device="cuda", teacher="test_vit", **SMALL)
+    assert run.taught == 8
+    assert run.cross_validated
