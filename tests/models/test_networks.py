@@ -157,10 +157,8 @@ def test_segnet_takes_vggs_weights(monkeypatch):
     [
         ("deeplabv3plsu", {}, ["Did you mean 'deeplabv3plus'"]),
         ("deeplabv3plus", {"backbone": "resnte50"}, ["Did you mean 'resnet50'"]),
-        ("deeplabv3plus", {"backbone": "densenet121", "output_stride": 16}, ["densenet121", "stride 16", "32"]),
-        ("deeplabv3plus", {"backbone": "vit_tiny_patch16_224"}, ["cannot give"]),
-        ("deeplabv3plus", {"backbone": "swin_tiny_patch4_window7_224"}, ["swin_tiny", "certain sizes"]),
-        ("deeplabv3plus", {"backbone": "maxvit_pico_rw_256"}, ["maxvit_pico", "certain sizes"]),
+        ("deeplabv3plus", {"backbone": "efficientvit_m0"}, ["efficientvit_m0", "16, 32, 64", "unet"]),
+        ("unet", {"backbone": "test_vit"}, ["test_vit", "no stages", "dinov2"]),
         ("deeplabv3plus", {"head": "wide"}, ["head", "separable"]),
         ("deeplabv3plus", {"backbone": "resnet18", "trim": True}, ["trim", "MobileNet"]),
         ("deeplabv3plus", {"multi_grid": (1, 2)}, ["multi_grid", "ResNet"]),

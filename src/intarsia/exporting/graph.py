@@ -1,5 +1,6 @@
 """A network as ONNX. Tracing is slow, so it is done once for an architecture, and weights are filled in later."""
 
+import copy
 import json
 import warnings
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from intarsia.errors import IntarsiaError
-from intarsia.exporting.tracers import recorded_graph, symbolic_graph
+from intarsia.exporting.tracers import gives_same_logits, recorded_graph, symbolic_graph
 from intarsia.inference.border_logit import fold_borders
 from intarsia.models.base import Network, NormalisedNetwork
 from intarsia.storage.card import Card
@@ -23,6 +24,9 @@ from intarsia.storage.onnx_writing import with_card
 from intarsia.utils.console import silenced
 
 MOST_GRAPHS_KEPT = 8
+# timm's backbones branch on whether features fill their attention windows. These sides count the deepest features:
+# less than one window, and whole windows of 7 and of 8.
+BRANCH_SIDES = ((1, 2), (7, 7), (8, 8))
 TRACING_LOGGERS = ("torch.onnx", "torch.fx.experimental.symbolic_shapes", "onnx_ir", "onnxscript")
 
 _graphs: dict[str, bytes] = {}  # by architecture, with the oldest first
@@ -36,10 +40,7 @@ def onnx_bytes(card: Card, weights: Mapping[str, Tensor]) -> bytes:
         weights: Its state dict.
     """
     graph = traced_graph(card)
-    for initializer in graph.graph.initializer:
-        if initializer.name in weights:
-            values = weights[initializer.name].detach().cpu().numpy()
-            initializer.CopyFrom(onnx.numpy_helper.from_array(values, initializer.name))
+    _fill_weights(graph, weights)
     return with_card(graph, card)
 
 
@@ -70,26 +71,51 @@ def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
     if card.has_borders:
         module.register_forward_hook(lambda _module, _inputs, outputs: [fold_borders(outputs[0])])
 
+    def batch(images: int, rows: int, columns: int) -> Tensor:
+        multiple = card.preprocessing.multiple
+        noise = torch.randn(images, card.preprocessing.bands, rows * multiple, columns * multiple)
+        return noise / module.pixel_gain + module.pixel_mean
+
     # The example has two images and unequal sides, so that the tracer takes no size for a constant or for another.
-    bands, multiple = card.preprocessing.bands, card.preprocessing.multiple
-    example = torch.zeros(2, bands, 5 * multiple, 7 * multiple)
-    other_example = torch.randn(1, bands, 6 * multiple, 4 * multiple) / module.pixel_gain + module.pixel_mean
-    with warnings.catch_warnings(action="ignore"), silenced(*TRACING_LOGGERS):
-        try:
-            with _simple_same_padding(module.network):
-                graph = recorded_graph(module, example, other_example) or symbolic_graph(module, example)
-        except torch.onnx.OnnxExporterError as error:
-            raise IntarsiaError(
-                f"'{module.network.backbone_name or card.model}' cannot be exported to ONNX for images of any size. "
-                "Choose another --backbone, such as resnet50 or convnext_tiny."
-            ) from error
+    example = batch(2, 5, 7)
+    branch_examples = [batch(1, *sides) for sides in BRANCH_SIDES] if module.network.backbone_name else []
+    with warnings.catch_warnings(action="ignore"), silenced(*TRACING_LOGGERS), _simple_same_padding(module.network):
+        graph = recorded_graph(module, example, batch(1, 6, 4), branch_examples)
+        graph = graph or _checked_symbolic_graph(module, example, branch_examples)
+    if graph is None:
+        raise IntarsiaError(
+            f"'{module.network.backbone_name or card.model}' cannot be exported to ONNX for images of any size. "
+            "Choose another --backbone, such as resnet50 or pvt_v2_b0."
+        )
     _tidy(graph.graph, module.state_dict(), len(card.classes))
     return graph
+
+
+def _checked_symbolic_graph(module: nn.Module, example: Tensor, checks: list[Tensor]) -> onnx.ModelProto | None:
+    """None if tracing fails, or if the tracer has kept to the example's side of a branch and so gives wrong logits."""
+    try:
+        graph = symbolic_graph(copy.deepcopy(module) if checks else module, example)
+    except torch.onnx.OnnxExporterError:
+        return None
+    _fill_weights(graph, module.state_dict())
+    return graph if not checks or gives_same_logits(graph, module, checks) else None
+
+
+def _fill_weights(graph: onnx.ModelProto, weights: Mapping[str, Tensor]) -> None:
+    for initializer in graph.graph.initializer:
+        if initializer.name in weights:
+            values = weights[initializer.name].detach().cpu().numpy()
+            initializer.CopyFrom(onnx.numpy_helper.from_array(values, initializer.name))
 
 
 def _tidy(graph: onnx.GraphProto, weights: Mapping[str, Tensor], classes: int) -> None:
     """Remove the tracer's notes and the placeholder weights, and name the output's free sizes."""
     del graph.value_info[:]
+    # PyTorch needs every weight of a backbone back from the file, even one that is unused or has a second name.
+    present = {initializer.name for initializer in graph.initializer}
+    for name, tensor in weights.items():
+        if name.startswith("network.backbone.") and name not in present and tensor.is_floating_point():
+            graph.initializer.add(name=name)
     for value in (*graph.input, *graph.output, *graph.initializer):
         del value.metadata_props[:]
     for initializer in graph.initializer:

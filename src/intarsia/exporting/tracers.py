@@ -5,6 +5,7 @@ Both give a graph from "image" to "scores" for any batch and size, whose weights
 
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any
 from unittest.mock import patch
 
@@ -18,37 +19,60 @@ from intarsia.storage.onnx_file import open_session
 OPSET = 18
 FREE_AXES = {0: "batch", 2: "height", 3: "width"}
 TOLERANCE = 0.01  # of the logits' spread over the image
+ROUNDING = 1e-5  # of their size, which matters where they hardly vary
 
 
-def recorded_graph(module: nn.Module, example: Tensor, other_example: Tensor) -> onnx.ModelProto | None:
+def recorded_graph(
+    module: nn.Module, example: Tensor, other_example: Tensor, branch_examples: Sequence[Tensor] = ()
+) -> onnx.ModelProto | None:
     """Record what a network does to an example. None if that might not hold for other sizes, or cannot be done.
 
     Args:
         module: The network, in evaluation mode. Its weights are changed.
         example: A batch of images.
         other_example: A batch that differs in each of the `FREE_AXES`, on which the graph is checked.
+        branch_examples: Batches that take the network's other branches, on which the graph is checked if there are
+            branches. Without these, a network that branches is not recorded.
     """
     for tensor in module.state_dict().values():
         if tensor.is_floating_point() and tensor.ndim == 1:
             tensor.uniform_(0.5, 1)  # a branch whose gain starts at zero would escape the check
     try:
-        graph = _record(module, example)
-        found = open_session(graph.SerializeToString(), 1).run(None, {"image": other_example.numpy()})[0]
-    except Exception:  # the recorder and ONNX Runtime fail in many ways, and the other tracer is tried next
+        with warnings.catch_warnings(record=True, action="ignore") as branches:
+            # This warns that the network has branched on a size, or has taken one for a constant.
+            warnings.simplefilter("always" if branch_examples else "error", torch.jit.TracerWarning)
+            graph = _record(module, example)
+    except Exception:  # the recorder fails in many ways, and the other tracer is tried next
         return None
-    with torch.no_grad():
-        expected = module(other_example)[0].numpy()
-    if found.shape != expected.shape:
-        return None
-    is_same = np.abs(found - expected).max() <= TOLERANCE * expected.std(axis=(2, 3)).mean()
-    return graph if is_same else None
+    examples = [other_example, *branch_examples] if branches else [other_example]
+    return graph if gives_same_logits(graph, module, examples) else None
+
+
+def gives_same_logits(graph: onnx.ModelProto, module: nn.Module, examples: Sequence[Tensor]) -> bool:
+    """Whether a graph runs, and computes what a network does.
+
+    Args:
+        graph: A graph that holds the network's weights.
+        module: The network, in evaluation mode.
+        examples: The batches on which to compare them.
+    """
+    try:
+        session = open_session(graph.SerializeToString(), 1)
+        results = [session.run(None, {"image": example.numpy()})[0] for example in examples]
+    except Exception:  # ONNX Runtime's errors share no base class
+        return False
+    for example, found in zip(examples, results, strict=True):
+        with torch.no_grad():
+            expected = module(example)[0].numpy()
+        tolerance = TOLERANCE * expected.std(axis=(2, 3)).mean() + ROUNDING * np.abs(expected).max()
+        if found.shape != expected.shape or not np.abs(found - expected).max() <= tolerance:
+            return False
+    return True
 
 
 def _record(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), patch("torch._C._jit_onnx_log"):  # which prints a failed graph
-        # This warns that the network has branched on a size, or has taken one for a constant.
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+    with patch("torch._C._jit_onnx_log"):  # which prints a failed graph
         torch.onnx.export(
             module,
             (example,),

@@ -9,14 +9,24 @@ from torch import Tensor, nn
 from intarsia.errors import IntarsiaError
 from intarsia.models.backbones import UNDILATED_STRIDE, architecture_of, load_backbone, skip_strides
 from intarsia.models.base import IMAGENET_MEAN, IMAGENET_STD, Network
-from intarsia.models.layers import to_nchw
+from intarsia.models.layers import resize, to_nchw
+from intarsia.models.windows import in_windows
 
 PROBE_SHAPE = (96, 160)  # odd multiples of 32, which no fixed size and no attention window fits by chance
 RESNET_MULTI_GRID = (1, 2, 4)
 
 
 class BackboneNetwork(Network):
-    """A network that takes the features of several of a timm backbone's stages."""
+    """A network that takes the features of several of a timm backbone's stages.
+
+    Attributes:
+        feature_strides: The stride of each of the `features`.
+        deeper_stages: The stages that go beyond the last of those strides, in a backbone that cannot be dilated. They
+            are upsampled, and join the deepest features.
+        window: The one height and width that the backbone takes, or None if it takes any.
+    """
+
+    window: tuple[int, int] | None = None
 
     def attach_backbone(
         self, name: str, *, pretrained: bool, output_stride: int | None, multi_grid: Sequence[int] | None = ()
@@ -43,12 +53,14 @@ class BackboneNetwork(Network):
         stage_strides = self.backbone.feature_info.reduction()
         stage_widths = self.backbone.feature_info.channels()
         self.output_stride = stage_strides[-1]
-        skips = skip_strides(output_stride) if output_stride else sorted(set(stage_strides))[:-1]
-        self.feature_strides = [*skips, self.output_stride]
+        *skips, deepest = [*skip_strides(output_stride), output_stride] if output_stride else sorted(set(stage_strides))
+        self.feature_strides = [*skips, deepest]
         self.stage_indices = [stage_strides.index(stride) for stride in skips]
-        self.stage_indices.append(-1)  # the last stage
+        self.stage_indices.append(max(index for index, stride in enumerate(stage_strides) if stride == deepest))
+        self.deeper_stages = [index for index, stride in enumerate(stage_strides) if stride > deepest]
         widths = [stage_widths[index] for index in self.stage_indices]
-        self._require_any_size(widths)
+        widths[-1] += sum(stage_widths[index] for index in self.deeper_stages)
+        self._allow_any_size(widths)
 
         if multi_grid is None:
             multi_grid = RESNET_MULTI_GRID if self._is_resnet() else ()
@@ -67,10 +79,11 @@ class BackboneNetwork(Network):
         Returns:
             Its features from the finest to the deepest, each (N, C, h, w).
         """
-        stages = self.backbone(images)
+        stages = in_windows(self._stages, images, self.window) if self.window else self._stages(images)
         features = [stages[index] for index in self.stage_indices]
-        if getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
-            return [to_nchw(feature) for feature in features]
+        if self.deeper_stages:
+            upsampled = [resize(stages[index], like=features[-1]) for index in self.deeper_stages]
+            features[-1] = torch.cat([features[-1], *upsampled], dim=1)
         return features
 
     def backbone_layers(self, up_to_stride: int | None = None) -> list[nn.Module]:
@@ -120,23 +133,37 @@ class BackboneNetwork(Network):
         return convolutions[0].in_channels
 
     def _is_resnet(self) -> bool:
-        return hasattr(self.backbone, "layer4")
+        return hasattr(self.backbone, "layer4") and not self.deeper_stages
 
-    def _require_any_size(self, widths: list[int]) -> None:
-        """Run the backbone once, since timm does not record which of its networks are tied to an image size."""
-        remedy = "Choose a convolutional backbone, such as resnet50 or convnext_tiny."
+    def _stages(self, images: Tensor) -> list[Tensor]:
+        """The output of each of the backbone's stages, (N, C, h, w)."""
+        stages = self.backbone(images)
+        if getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
+            return [to_nchw(stage) for stage in stages]
+        return stages
+
+    def _allow_any_size(self, widths: list[int]) -> None:
+        """Run the backbone to see whether it needs a `window`, since timm's records do not say that reliably."""
+        own_size = tuple(self.backbone.pretrained_cfg["input_size"][1:])
+        if not self._gives(widths, PROBE_SHAPE):
+            self.window = own_size
+            if not self._gives(widths, own_size):
+                raise IntarsiaError(
+                    f"The backbone '{self.backbone_name}' does not give the features that timm declares for it. "
+                    "Choose another, such as resnet50 or pvt_v2_b0."
+                )
+
+    def _gives(self, widths: list[int], shape: tuple[int, ...]) -> bool:
+        """Whether an image of this size gives features of these widths."""
         self.backbone.eval()
         try:
             with torch.no_grad():
-                features = self.features(torch.zeros(1, self.channels, *PROBE_SHAPE))
-        except Exception as error:  # timm's families refuse in different ways
-            raise IntarsiaError(
-                f"The backbone '{self.backbone_name}' takes only images of certain sizes, as those with attention "
-                f"windows or position tables do, and segmentation needs any size. {remedy}"
-            ) from error
-        self.backbone.train()
-        if [feature.shape[1] for feature in features] != widths:
-            raise IntarsiaError(f"The backbone '{self.backbone_name}' gives other features than it declares. {remedy}")
+                features = self.features(torch.zeros(1, self.channels, *shape))
+        except Exception:  # timm's families refuse in different ways
+            return False
+        finally:
+            self.backbone.train()
+        return [feature.shape[1] for feature in features] == widths
 
 
 def dilate(stage: nn.Sequential, rate: int, multi_grid: Sequence[int]) -> None:

@@ -1,11 +1,10 @@
 """Loading timm's networks as feature extractors, and refusing those that cannot serve."""
 
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
 from intarsia.errors import DownloadError, IntarsiaError, unknown
-from intarsia.models.options import OutputStride
 from intarsia.utils.console import silenced
 
 UNDILATED_STRIDE = 32  # a backbone's output stride when none of its stages is dilated
@@ -51,14 +50,13 @@ def load_backbone(name: str, *, channels: int, pretrained: bool, output_stride: 
         name: A timm name, with or without the tag of its weights.
         channels: The number of channels in the input images.
         pretrained: Download its weights.
-        output_stride: The stride of its last features. Stages that would go deeper are dilated instead. None
-            leaves the network as it is.
+        output_stride: The stride of its last features. Stages that would go deeper are dilated instead, if
+            timm can do that. None leaves the network as it is.
     """
     _require_known(name)
-    if output_stride is None:
-        _require_stages(name)
-    else:
-        _require_output_stride(name, output_stride)
+    if output_stride is None or not _dilates_to(name, output_stride):
+        _require_strides(name, output_stride)
+        output_stride = None
     return _feature_extractor(name, output_stride, channels=channels, pretrained=pretrained)
 
 
@@ -94,7 +92,9 @@ def skip_strides(output_stride: int) -> list[int]:
 
 
 def _feature_extractor(name: str, output_stride: int | None, *, channels: int = 3, pretrained: bool = False) -> Any:
-    settings = {}
+    settings: dict[str, Any] = {}
+    if name.startswith("swin"):  # they then pad to whole attention windows, and mask them as they go
+        settings["strict_img_size"] = False
     if output_stride and output_stride < UNDILATED_STRIDE:  # only when needed, as some families lack the setting
         settings["output_stride"] = output_stride
     return load_timm(name, pretrained=pretrained, features_only=True, in_chans=channels, **settings)
@@ -112,24 +112,26 @@ def _require_known(name: str) -> None:
             raise unknown("backbone", name, tagged_names)
 
 
-def _require_stages(name: str) -> None:
-    if len(set(_stage_strides(name, None))) < 2:
+def _require_strides(name: str, output_stride: int | None) -> None:
+    """Refuse a backbone that, left undilated, lacks some of the features that the network takes."""
+    strides = _stage_strides(name, None)
+    if len(set(strides)) < 2:
         raise IntarsiaError(
-            f"The backbone '{name}' has no stages at several strides. Choose one such as resnet18, "
+            f"The backbone '{name}' has no stages at several strides. Choose one such as resnet18 or pvt_v2_b0, "
             "or --model dinov2 for a plain vision transformer."
+        )
+    if output_stride is None:
+        return
+    missing = [stride for stride in (*skip_strides(output_stride), output_stride) if stride not in strides]
+    if missing:
+        raise IntarsiaError(
+            f"The backbone '{name}' has stages at strides {', '.join(map(str, strides))}, and this network needs one "
+            f"at {missing[0]}. Choose another backbone, or --model unet, which takes whichever stages there are."
         )
 
 
-def _require_output_stride(name: str, output_stride: int) -> None:
-    if _supports(name, output_stride):
-        return
-    supported = [str(stride) for stride in get_args(OutputStride) if _supports(name, stride)]
-    remedy = f"Choose output_stride from: {', '.join(supported)}." if supported else "Choose one such as resnet50."
-    raise IntarsiaError(f"The backbone '{name}' cannot give output stride {output_stride}. {remedy}")
-
-
-def _supports(name: str, output_stride: int) -> bool:
-    """Whether a backbone can end at this stride, and has features at each of the `skip_strides`."""
+def _dilates_to(name: str, output_stride: int) -> bool:
+    """Whether timm can end a backbone at this stride, with features at each of the `skip_strides`."""
     strides = _stage_strides(name, output_stride)
     return all(stride in strides for stride in skip_strides(output_stride)) and strides[-1] == output_stride
 

@@ -69,7 +69,7 @@ class DeepLabV3Plus(EncoderDecoder):
         classes: The number of classes.
         channels: The number of channels in the input images.
         pretrained: Download the backbone's weights.
-        backbone: The timm name of a convolutional network.
+        backbone: The timm name of a network that has stages at several strides.
         head: What follows the backbone.
             `dense` is ASPP and the decoder with ordinary convolutions.
             `separable` is the same with depthwise separable ones.

@@ -20,7 +20,7 @@ class EdgeDeepLabV3Plus(EncoderDecoder):
         classes: The number of classes.
         channels: The number of channels in the input images.
         pretrained: Download the backbone's weights.
-        backbone: The timm name of a convolutional network.
+        backbone: The timm name of a network that has stages at several strides.
         head: Whether the 3×3 convolutions after the backbone are depthwise `separable`, or ordinary (`dense`).
         output_stride: The stride of the backbone's last features.
         multi_grid: What to multiply the dilation by, in each block of a ResNet's last stage. None is (1, 2, 4) on a
