@@ -13,8 +13,8 @@ class Features:
 
     Args:
         shape: The image's own height and width.
-        picture: The image as 8-bit RGB, at the size at which the networks saw it.
-        maps: Feature maps, from the finest to the coarsest.
+        picture: The image as 8-bit RGB, at the size at which edges are placed.
+        maps: Feature maps, from the finest to the coarsest, which is the transformer's.
     """
 
     shape: tuple[int, int]

@@ -13,65 +13,78 @@ from intarsia.imaging.masks import count_values
 from intarsia.imaging.transforms import resize_mask
 
 GRID_SIDE = 256  # masks are sampled at no more than this size
-MOST_POINTS = 600  # of an image
-MOST_TEACHERS = 40  # the latest images, beside one for each class that they lack
+PAINTED_POINTS = 500  # of an image, at most
+UNPAINTED_POINTS = 250
+UNPAINTED_WEIGHT = 0.6  # of a whole image's unpainted pixels, against its painted ones
+MOST_TEACHERS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """A sample of an image's labelled pixels.
+    """A sample of a labelled image's pixels.
 
     Args:
         key: The image.
         places: The (points, 2) y and x, as shares of the image's height and width.
-        labels: The class of each point.
-        classes: The distinct labels.
+        labels: The class of each point, or VOID where nothing is painted.
+        weights: How much each point counts.
+        classes: The classes among the labels.
     """
 
     key: str
     places: Array
     labels: Array
+    weights: Array
     classes: frozenset[int]
 
 
 def sample_points(key: str, mask: Array) -> Points | None:
-    """Sample each region by the square root of its area, so that a small correction to a full mask is not lost.
+    """Sample a mask, unless it is empty.
+
+    A region counts by the square root of its area, so that a stroke or a small correction is not lost beside a fill.
 
     Args:
         key: The image.
         mask: Its uint8 labels, which are VOID where there are none.
-
-    Returns:
-        None if nothing is labelled.
     """
     grid = _shrunk(mask)
     classes = [value for value in count_values(grid)[0].tolist() if value != VOID]
     if not classes:
         return None
 
-    chances = np.zeros(grid.shape)
+    importance = np.zeros(grid.shape)
     for value in classes:
         is_class = grid == value
         _, regions, statistics, _ = cv2.connectedComponentsWithStats(is_class.view(np.uint8))
-        chances[is_class] = statistics[regions[is_class], cv2.CC_STAT_AREA] ** -0.5
-    cells = np.flatnonzero(chances)
-    count = min(len(cells), MOST_POINTS)
-    # An exponential race draws without replacement, in proportion to the chances.
-    arrivals = np.random.default_rng(0).exponential(size=grid.size)[cells] / chances.flat[cells]
-    chosen = cells[np.argsort(arrivals)[:count]]
+        importance[is_class] = statistics[regions[is_class], cv2.CC_STAT_AREA] ** -0.5
+    painted, painted_shares = _draw(importance, PAINTED_POINTS)
 
-    places = (np.column_stack(np.unravel_index(chosen, grid.shape)) + 0.5) / grid.shape
-    labels = grid.flat[chosen]
-    return Points(key, places.astype(np.float32), labels, frozenset(labels.tolist()))
+    anywhere, shares = _draw(np.ones(grid.shape), UNPAINTED_POINTS)
+    is_unpainted = grid.flat[anywhere] == VOID
+    cells = np.concatenate([painted, anywhere[is_unpainted]])
+    weights = importance.sum() * np.concatenate([painted_shares, UNPAINTED_WEIGHT * shares[is_unpainted]])
+
+    places = (np.column_stack(np.unravel_index(cells, grid.shape)) + 0.5) / grid.shape
+    labels = grid.flat[cells]
+    sampled_classes = frozenset(labels.tolist()) - {VOID}
+    return Points(key, places.astype(np.float32), labels, weights.astype(np.float32), sampled_classes)
 
 
 def _shrunk(mask: Array) -> Array:
     """A small copy of a mask, in which even the thinnest stroke remains."""
     shape = fitted_shape(mask.shape, GRID_SIDE)
-    step = math.ceil(max(mask.shape) / GRID_SIDE)
+    reach = 2 * (math.ceil(max(mask.shape) / GRID_SIDE) // 2) + 1
+    widened = cv2.erode(mask, np.ones((reach, reach), np.uint8))  # takes the minimum, and VOID is the maximum
     grid = resize_mask(mask, shape)
-    widened = cv2.erode(mask, np.ones((step | 1, step | 1), np.uint8))  # takes the minimum, and VOID is the maximum
     return np.where(grid == VOID, resize_mask(widened, shape), grid)
+
+
+def _draw(importance: Array, count: int) -> tuple[Array, Array]:
+    """Draw cells by stratified sampling. Returns the flat index of each distinct one, and its share of the draws."""
+    totals = importance.cumsum()
+    steps = np.arange(count) + np.random.default_rng(0).random(count)
+    cells, draws = np.unique(np.searchsorted(totals, steps * totals[-1] / count), return_counts=True)
+    return cells, draws / count
 
 
 def covering(labelled: Sequence[Points], known: frozenset[int] = frozenset()) -> list[Points]:
@@ -90,9 +103,10 @@ def covering(labelled: Sequence[Points], known: frozenset[int] = frozenset()) ->
 
 
 def choose_teachers(labelled: Sequence[Points]) -> list[Points]:
-    """The images to learn from, in the order in which their features are wanted.
+    """The images to learn from: one for each class, and then the latest.
 
     Args:
         labelled: Every labelled image's points, the latest first.
     """
-    return list(dict.fromkeys([*covering(labelled), *labelled[:MOST_TEACHERS]]))
+    distinct = dict.fromkeys([*covering(labelled), *labelled[:MOST_TEACHERS]])
+    return list(distinct)[:MOST_TEACHERS]

@@ -25,9 +25,12 @@ class Recent(Generic[Key, Value]):
         self._lock = threading.Lock()
 
     def __contains__(self, key: Key) -> bool:
-        """Whether the result can be had without waiting."""
+        """Whether the result can be had without waiting. Asking counts as a use, so it is kept longer."""
         with self._lock:
-            return key in self._results and self._results[key].done()
+            if key not in self._results:
+                return False
+            self._results.move_to_end(key)
+            return self._results[key].done()
 
     def __getitem__(self, key: Key) -> Value:
         with self._lock:

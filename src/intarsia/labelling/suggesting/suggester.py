@@ -1,30 +1,33 @@
-"""The `Suggester`, which keeps the labels so far and has features computed before they are needed."""
+"""The `Suggester`, which keeps the labels so far and decides what is computed now and what in the background."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from intarsia.classes import VOID, Array
+from intarsia.classes import Array
+from intarsia.errors import memory_for
 from intarsia.evaluation.label_errors import Suspect
-from intarsia.labelling.suggesting.edges import to_mask
-from intarsia.labelling.suggesting.features import Features
-from intarsia.labelling.suggesting.points import Points, choose_teachers, sample_points
+from intarsia.labelling.suggesting.background import Background, Job
+from intarsia.labelling.suggesting.choosing import farthest_first, shortlist
+from intarsia.labelling.suggesting.learner import Learner
+from intarsia.labelling.suggesting.points import Points, choose_teachers, covering, sample_points
 from intarsia.labelling.suggesting.recent import Recent
-from intarsia.labelling.suggesting.regression import regress
 from intarsia.labelling.suggesting.trained import TrainedModel
+from intarsia.utils.console import log, printable
 from intarsia.utils.files import PathLike
 from intarsia.utils.sequences import spaced_subset
 
 if TYPE_CHECKING:
     from intarsia.labelling.suggesting.encoder import Encoder
 
+MOST_AHEAD = 5  # images whose features are computed before they are needed
+
 
 @dataclass(frozen=True)
 class Status:
-    """Whether strokes can be learnt from.
+    """Whether strokes can be learnt from. A trained model suggests in any case.
 
     Args:
         state: It is `loading` until the pretrained weights are there, and `unavailable` if they cannot be had.
@@ -45,7 +48,14 @@ def load_encoder() -> "Encoder":
 
 
 class Suggester:
-    """Segments whole images from the labels so far."""
+    """Segments whole images from the labels so far. Several threads may call it at once.
+
+    Args:
+        read_image: Gives the (height, width, bands) pixels of the image with a key.
+        model: As for `use_model`.
+        names: As for `use_model`.
+        load_encoder: Makes the encoder. It is called in the background.
+    """
 
     def __init__(
         self,
@@ -56,61 +66,182 @@ class Suggester:
         load_encoder: Callable[[], "Encoder"] = load_encoder,
     ) -> None:
         self._read_image = read_image
+        self._load_encoder = load_encoder
         self._model = None if model is None else TrainedModel(model, read_image, names)
-        self._labelled: dict[str, Points] = {}
-        self._features = Recent(self._encode, 24)
-        self._inputs = Recent(self._inputs_at, 100)
-        self.status = Status("loading")
-        self._thread = threading.Thread(target=self._load, args=(load_encoder,), daemon=True)
-        self._thread.start()
+        self._learner: Learner | None = None
+        self._status = Status("loading")
+
+        self._lock = threading.Lock()  # guards `_labelled`; every other change is a single step
+        self._labelled: dict[str, Points] = {}  # the latest last
+        self._failed: set[str] = set()
+        self._open: list[str] = []
+        self._ahead: list[str] = []
+        self._to_compare: list[str] = []
+        self._background = Background(lambda: next(self._jobs(), None))
+
+    @property
+    def status(self) -> Status:
+        """How things stand now."""
+        pending = sum(not self._is_learnt(points, self._model) for points in self._teachers())
+        return replace(self._status, pending=0 if self._status.state == "unavailable" else pending)
 
     def set_labels(self, key: str, mask: Array | None) -> None:
+        """Replace an image's labels. This is quick, and keeps only a sample of them.
+
+        Args:
+            key: The image.
+            mask: Its uint8 classes, with VOID where it is unlabelled. None removes its labels.
+        """
         points = None if mask is None else sample_points(key, mask)
-        self._labelled.pop(key, None)
-        if points:
-            self._labelled[key] = points
+        with self._lock:
+            self._labelled.pop(key, None)
+            if points:
+                self._labelled[key] = points
+        self._failed.discard(key)
+        self._background.wake()
 
     def suggest(self, key: str, classes: int) -> Array | None:
-        if self._model:
-            mask = self._model.drafts[key].mask
-            return np.where(mask < classes, mask, np.uint8(VOID))
-        teachers = choose_teachers(list(self._labelled.values())[::-1])
-        present = np.array(sorted({label for points in teachers for label in points.classes if label < classes}))
-        if self.status.state != "ready" or len(present) < 2:
-            return None
-        inputs = np.concatenate([self._inputs[points] for points in teachers])
-        labels = np.concatenate([points.labels for points in teachers])
-        features = self._features[key]
-        scores = regress(inputs, (labels[:, None] == present).astype(np.float32), np.ones(len(labels)), features)
-        return present.astype(np.uint8)[to_mask(scores, features)]
+        """An image's uint8 mask. It waits for this image's features, but not for the weights nor for every label.
+
+        Args:
+            key: The image.
+            classes: The number of classes. Where a model predicts another, the mask is VOID.
+
+        Returns:
+            None if there is no model, and the weights are missing or fewer than two classes have labels.
+        """
+        self._open = [key]
+        model = self._model
+        with self._background.paused(), memory_for(key):
+            teachers = self._teachers_at_hand(key, model)
+            painted = {label for points in teachers for label in points.classes if label < classes}
+            if self._learner and len(painted) >= (1 if model else 2):
+                return self._learner.suggest(key, classes, teachers, model)
+            return model.mask(key, classes) if model else None
 
     def prefetch(self, keys: Sequence[str]) -> None:
-        pass
+        """Have some images' features computed in the background, in place of those asked for before.
+
+        Args:
+            keys: The images, the most urgent first.
+        """
+        self._ahead = list(keys[:MOST_AHEAD])
+        self._background.wake()
 
     def use_model(self, path: PathLike, names: Sequence[str] | None = None) -> None:
+        """Let a trained model suggest. Labels then correct it, wherever the image looks like what they cover.
+
+        Args:
+            path: A run folder, a checkpoint or an exported file.
+            names: The labels' classes, which are matched to the model's by name. By default they are the model's own.
+        """
         self._model = TrainedModel(path, self._read_image, names)
+        self._failed.clear()
+        self._background.wake()
 
     def next_images(self, candidates: Sequence[str], count: int) -> list[str]:
-        return spaced_subset(candidates, count)
+        """The images most worth labelling, the best first.
+
+        It never waits: a call has the images looked at in the background, and until then they are evenly spaced.
+
+        Args:
+            candidates: The images to choose from.
+            count: The most to choose.
+        """
+        with self._lock:
+            labelled = shortlist(self._labelled)
+        shortlisted = shortlist(candidates)
+        self._to_compare = [*labelled, *shortlisted]
+        self._background.wake()
+
+        chosen = farthest_first(self._glimpses(shortlisted), list(self._glimpses(labelled).values()), count)
+        others = [key for key in candidates if key not in chosen and key not in self._failed]
+        return chosen + spaced_subset(others, count - len(chosen))
 
     def suspects(self, key: str, mask: Array, classes: int) -> list[Suspect]:
+        """The regions where the model confidently disputes an image's labels, the strongest first.
+
+        Args:
+            key: The image.
+            mask: Its labels.
+            classes: The number of classes.
+        """
         return self._model.suspects(key, mask, classes) if self._model else []
 
     def wait(self) -> None:
-        self._thread.join()
+        """Block until the background has nothing left to do."""
+        self._background.wait()
 
     def close(self) -> None:
-        self._thread.join(5)
+        """Stop the work in the background."""
+        self._background.close()
 
-    def _load(self, load_encoder: Callable[[], "Encoder"]) -> None:
+    def _teachers(self) -> list[Points]:
+        with self._lock:
+            latest_first = [points for points in reversed(self._labelled.values()) if points.key not in self._failed]
+        return choose_teachers(latest_first)
+
+    def _teachers_at_hand(self, key: str, model: TrainedModel | None) -> list[Points]:
+        """The teachers that are learnt, after learning the open image and, without a model, one for each class."""
+        if not self._learner:
+            return []
+        with self._lock:
+            own = [self._labelled[key]] if key in self._labelled else []
+        others = [points for points in self._teachers() if points.key != key]
+        at_hand = own + [points for points in others if self._is_learnt(points, model)]
+        if not model:
+            known = frozenset().union(*(points.classes for points in at_hand))
+            for points in covering(others, known):
+                self._attempt(points.key, self._learner.at_points, points)
+                if self._is_learnt(points, model):
+                    at_hand.append(points)
+        return at_hand
+
+    def _is_learnt(self, points: Points, model: TrainedModel | None) -> bool:
+        has_features = self._learner is not None and points in self._learner.at_points
+        return has_features and (model is None or points in model.at_points)
+
+    def _glimpses(self, keys: Sequence[str]) -> dict[str, Array]:
+        """Those that are ready."""
+        learner = self._learner
+        return {key: learner.glimpses[key] for key in keys if key in learner.glimpses} if learner else {}
+
+    def _jobs(self) -> Iterator[Job]:
+        """What the background has left to do, the most urgent first."""
+        if self._status.state == "loading":
+            yield self._load
+        for key, cache, item in self._wanted():
+            if key not in self._failed and item not in cache:
+                yield partial(self._attempt, key, cache, item)
+
+    def _wanted(self) -> Iterator[tuple[str, Recent, Any]]:
+        """Each result that should be at hand: its image, its cache, and its key there."""
+        learner = self._learner
+        model = self._model
+        for key in [*self._open, *self._ahead]:
+            if model:
+                yield key, model.drafts, key
+            if learner:
+                yield key, learner.features, key
+        if learner:
+            for points in self._teachers():
+                yield points.key, learner.at_points, points
+                if model:
+                    yield points.key, model.at_points, points
+            for key in self._to_compare:
+                yield key, learner.glimpses, key
+
+    def _load(self) -> None:
         try:
-            self._encoder = load_encoder()
-            self.status = Status("ready")
+            self._learner = Learner(self._load_encoder(), self._read_image)
+            self._status = Status("ready")
+        except Exception as error:  # painting goes on, whatever the cause
+            self._status = Status("unavailable", reason=str(error).partition("\n")[0] or repr(error))
+
+    def _attempt(self, key: str, cache: Recent, item: Any) -> None:
+        """Fill a cache. An image that fails is passed over, so that it does not spoil the suggestions on the others."""
+        try:
+            cache[item]
         except Exception as error:
-            self.status = Status("unavailable", str(error).partition("\n")[0])
-
-    def _encode(self, key: str) -> Features:
-        return self._encoder.features(self._read_image(key))
-
-    def _inputs_at(self, points: Points) -> Array:
-        return self._features[points.key].at(points.places)
+            self._failed.add(key)
+            log.warning("Suggestions pass over %s: %s", printable(key), printable(error))

@@ -3,24 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from intarsia.classes import VOID, Array, name_key
 from intarsia.errors import FileError, list_some
 from intarsia.evaluation.label_errors import Suspect, find_suspects
 from intarsia.imaging.drawing import fitted_shape
-from intarsia.imaging.transforms import resize
+from intarsia.imaging.transforms import resize, resize_mask
 from intarsia.inference.decode import softmax
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.predictor import load
-from intarsia.labelling.suggesting.features import values_at
-from intarsia.labelling.suggesting.points import Points
+from intarsia.labelling.suggesting.edges import to_mask
+from intarsia.labelling.suggesting.features import Features, values_at
+from intarsia.labelling.suggesting.points import MOST_TEACHERS, Points
 from intarsia.labelling.suggesting.recent import Recent
 from intarsia.utils.files import PathLike
 
 DRAFTS_KEPT = 8
-POINTS_KEPT = 400  # images' worth
 PROBABILITIES_SIDE = 256
+LEAST_CHANGE = 3  # in points of the corrections' grid
+RIM = 3
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class TrainedModel:
             cause = f"knows none of these classes. Its own are {list_some(own_names)}. Use their names."
             raise FileError(str(path), cause)
         self.drafts = Recent(self._draft, DRAFTS_KEPT)
-        self.at_points = Recent(self._at_points, POINTS_KEPT)
+        self.at_points = Recent(self._at_points, 2 * MOST_TEACHERS)
 
     def in_labels(self, probabilities: Array, classes: int) -> Array:
         """Reorder probabilities as the labels' classes. One that the model lacks gets 0.
@@ -71,6 +74,37 @@ class TrainedModel:
         """
         is_same = self._to_labels[: probabilities.shape[-1], None] == np.arange(classes)
         return probabilities @ is_same.astype(np.float32)
+
+    def mask(self, key: str, classes: int) -> Array:
+        """The model's own mask of an image.
+
+        Args:
+            key: The image.
+            classes: The number of the labels' classes. Any other is VOID.
+        """
+        mask = self.drafts[key].mask
+        return np.where(mask < classes, mask, np.uint8(VOID))
+
+    def corrected(self, key: str, corrections: Array, features: Features) -> Array:
+        """The model's mask, redrawn only where the corrections change its mind. Elsewhere its own edges are finer.
+
+        Args:
+            key: The image.
+            corrections: (rows, columns, classes) amounts to add to its probabilities.
+            features: The image's features.
+        """
+        rows, columns, classes = corrections.shape
+        before = resize(self.in_labels(self.drafts[key].probabilities, classes), (rows, columns))
+        after = before + corrections
+        is_changed = (after.argmax(axis=2) != before.argmax(axis=2)).view(np.uint8)
+        # Boundaries that move by less than this are noise, and a region that does change is redrawn with its rim.
+        is_solid = cv2.morphologyEx(is_changed, cv2.MORPH_OPEN, np.ones((LEAST_CHANGE, LEAST_CHANGE), np.uint8))
+        is_redrawn = cv2.dilate(is_solid, np.ones((2 * RIM + 1, 2 * RIM + 1), np.uint8))
+
+        mask = self.mask(key, classes)
+        if is_redrawn.any():
+            np.copyto(mask, to_mask(after, features), where=resize_mask(is_redrawn, features.shape).view(bool))
+        return mask
 
     def suspects(self, key: str, mask: Array, classes: int) -> list[Suspect]:
         """See `Suggester.suspects`."""
