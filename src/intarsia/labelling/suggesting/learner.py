@@ -7,7 +7,7 @@ import numpy as np
 
 from intarsia.classes import Array
 from intarsia.labelling.suggesting.edges import to_mask
-from intarsia.labelling.suggesting.points import MOST_TEACHERS, Points
+from intarsia.labelling.suggesting.points import MOST_TEACHERS, Points, classes_in
 from intarsia.labelling.suggesting.recent import Recent
 from intarsia.labelling.suggesting.regression import Lesson, Regression, fit
 from intarsia.labelling.suggesting.trained import TrainedModel
@@ -40,7 +40,7 @@ class Learner:
         self.glimpses = Recent(lambda key: encoder.glimpse(read_image(key)), GLIMPSES_KEPT)
         self.at_points = Recent(self._at_points, MOST_TEACHERS + 4)
         self._regressions = Recent(self._fit, size=2)
-        self._detail_channels = encoder.detail_channels
+        self._emphasis = encoder.emphasis
 
     def suggest(self, key: str, classes: int, teachers: Sequence[Points], model: TrainedModel | None) -> Array:
         """An image's mask.
@@ -56,8 +56,8 @@ class Learner:
         scores = self._regressions[tuple(teachers), focus, classes, model].scores(features)
         if model:
             return model.corrected(key, scores, features)
-        painted = list(frozenset().union(*(points.classes for points in teachers)))
-        return to_mask(np.where(np.isin(np.arange(classes), painted), scores, -np.inf), features)
+        is_painted = np.isin(np.arange(classes), list(classes_in(teachers)))
+        return to_mask(np.where(is_painted, scores, -np.inf), features)
 
     def _at_points(self, points: Points) -> Array:
         return self.features[points.key].at(points.places)
@@ -68,4 +68,4 @@ class Learner:
         for points in teachers:
             predicted = model.in_labels(model.at_points[points], classes) if model else None
             lessons.append(Lesson(self.at_points[points], points.labels, points.weights, predicted, points is focus))
-        return fit(lessons, classes, self._detail_channels)
+        return fit(lessons, classes, self._emphasis)

@@ -87,19 +87,13 @@ def _draw(importance: Array, count: int) -> tuple[Array, Array]:
     return cells, draws / count
 
 
-def covering(labelled: Sequence[Points], known: frozenset[int] = frozenset()) -> list[Points]:
-    """The first image that shows each class.
+def classes_in(labelled: Sequence[Points]) -> set[int]:
+    """The classes that have labels.
 
     Args:
-        labelled: Images' points.
-        known: Classes to pass over.
+        labelled: Some images' points.
     """
-    chosen = []
-    for points in labelled:
-        if not points.classes <= known:
-            chosen.append(points)
-            known |= points.classes
-    return chosen
+    return {label for points in labelled for label in points.classes}
 
 
 def choose_teachers(labelled: Sequence[Points]) -> list[Points]:
@@ -108,5 +102,11 @@ def choose_teachers(labelled: Sequence[Points]) -> list[Points]:
     Args:
         labelled: Every labelled image's points, the latest first.
     """
-    distinct = dict.fromkeys([*covering(labelled), *labelled[:MOST_TEACHERS]])
+    covering = []
+    known: set[int] = set()
+    for points in labelled:
+        if not points.classes <= known:
+            covering.append(points)
+            known |= points.classes
+    distinct = dict.fromkeys([*covering, *labelled[:MOST_TEACHERS]])
     return list(distinct)[:MOST_TEACHERS]

@@ -11,11 +11,10 @@ from intarsia.imaging.transforms import resize
 from intarsia.labelling.suggesting.features import Features
 
 PENALTY = 0.15
-DETAIL_GAIN = 3  # the fine features are few, and the transformer's would drown them
 OWN_GUESS = 0.3  # of an unpainted point's target. The rest is the mix of classes in its image.
 FOCUS_SHARE = 0.3  # the least share of the weight for the open image, so that a stroke on it shows at once
 MOST_ROWS = 7500
-LEAST_SPREAD = 1e-4  # of a channel's mean. Less is rounding noise.
+LEAST_RANGE = 1e-5  # of a channel's mean. Less is rounding noise.
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Regression:
         return scores
 
 
-def fit(lessons: Sequence[Lesson], classes: int, detail_channels: int) -> Regression:
+def fit(lessons: Sequence[Lesson], classes: int, emphasis: Array) -> Regression:
     """Learn the classes or, if the lessons hold a model's probabilities, what to add to those.
 
     Strokes say nothing of how common each class is, so on their own they let a rare class claim all that is
@@ -73,7 +72,7 @@ def fit(lessons: Sequence[Lesson], classes: int, detail_channels: int) -> Regres
     Args:
         lessons: The labelled images.
         classes: The number of classes.
-        detail_channels: How many of the channels come before the transformer's.
+        emphasis: The spread that each channel is scaled to. The penalty holds a wider one back less.
     """
     lessons = _balanced(lessons)
     inputs = np.concatenate([lesson.inputs for lesson in lessons])
@@ -84,8 +83,8 @@ def fit(lessons: Sequence[Lesson], classes: int, detail_channels: int) -> Regres
     is_unpainted = labels == VOID
 
     mean = inputs.mean(axis=0)
-    gain = 1 / (inputs.std(axis=0) + LEAST_SPREAD * np.abs(mean) + np.finfo(np.float32).eps)
-    gain[:detail_channels] *= DETAIL_GAIN
+    varies = np.ptp(inputs, axis=0) > LEAST_RANGE * np.abs(mean)
+    gain = np.divide(emphasis, inputs.std(axis=0), out=np.zeros_like(mean), where=varies)
     rows = np.column_stack([(inputs - mean) * gain, np.ones(len(inputs), np.float32)])  # the ones give the intercepts
 
     targets = _one_hot(labels, classes)

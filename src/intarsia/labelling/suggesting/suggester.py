@@ -12,7 +12,7 @@ from intarsia.evaluation.label_errors import Suspect
 from intarsia.labelling.suggesting.background import Background, Job
 from intarsia.labelling.suggesting.choosing import farthest_first, shortlist
 from intarsia.labelling.suggesting.learner import Learner
-from intarsia.labelling.suggesting.points import Points, choose_teachers, covering, sample_points
+from intarsia.labelling.suggesting.points import Points, choose_teachers, classes_in, sample_points
 from intarsia.labelling.suggesting.recent import Recent
 from intarsia.labelling.suggesting.trained import TrainedModel
 from intarsia.utils.console import log, printable
@@ -114,7 +114,7 @@ class Suggester:
         model = self._model
         with self._background.paused(), memory_for(key):
             teachers = self._teachers_at_hand(key, model)
-            painted = {label for points in teachers for label in points.classes if label < classes}
+            painted = [label for label in classes_in(teachers) if label < classes]
             if self._learner and len(painted) >= (1 if model else 2):
                 return self._learner.suggest(key, classes, teachers, model)
             return model.mask(key, classes) if model else None
@@ -190,10 +190,9 @@ class Suggester:
         others = [points for points in self._teachers() if points.key != key]
         at_hand = own + [points for points in others if self._is_learnt(points, model)]
         if not model:
-            known = frozenset().union(*(points.classes for points in at_hand))
-            for points in covering(others, known):
-                self._attempt(points.key, self._learner.at_points, points)
-                if self._is_learnt(points, model):
+            for points in others:
+                is_needed = not points.classes <= classes_in(at_hand)
+                if is_needed and self._attempt(points.key, self._learner.at_points, points):
                     at_hand.append(points)
         return at_hand
 
@@ -238,10 +237,12 @@ class Suggester:
         except Exception as error:  # painting goes on, whatever the cause
             self._status = Status("unavailable", reason=str(error).partition("\n")[0] or repr(error))
 
-    def _attempt(self, key: str, cache: Recent, item: Any) -> None:
-        """Fill a cache. An image that fails is passed over, so that it does not spoil the suggestions on the others."""
+    def _attempt(self, key: str, cache: Recent, item: Any) -> bool:
+        """Fill a cache, if that can be done. An image that fails is passed over, so that it spoils no other."""
         try:
             cache[item]
         except Exception as error:
             self._failed.add(key)
             log.warning("Suggestions pass over %s: %s", printable(key), printable(error))
+            return False
+        return True
