@@ -56,6 +56,8 @@ def _configure_process() -> None:
     """The command owns its process, so it may make settings that a library must not impose."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    # OpenVINO then skips its model converter, which takes most of its time to import and holds its telemetry.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     # Our own threads fill the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")

@@ -1,5 +1,6 @@
 """The work of one `predict`, with reading, inference and writing overlapped on threads."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
@@ -24,6 +25,8 @@ from intarsia.inference.writers import KINDS, Kind, Style
 from intarsia.utils.console import log, track
 from intarsia.utils.files import csv_text
 from intarsia.utils.parallel import or_error, thread_map
+
+FRAMES_OF_A_CAMERA = 10_000  # what we expect of a video that states no length
 
 Rows = list[str]  # what one image adds to each table
 
@@ -80,13 +83,15 @@ class Job:
             else:
                 items.append(file)
 
-        chooser = self._model.scale_chooser(self._settings)
-        chooser.examine(preview_images(map(_image_of, items)))
+        previews = list(preview_images(map(_image_of, items)))
+        model = self._model.for_work(Counter(preview.shape for preview in previews))
+        chooser = model.scale_chooser(self._settings)
+        chooser.examine(previews)
         shared = len(items) > 1
-        predict_image = partial(self._predict_image, chooser=chooser, shared=shared)
+        predict_image = partial(self._predict_image, model=model, chooser=chooser, shared=shared)
 
         short_of_memory = []
-        outcomes = thread_map(predict_image, items, threads=callers_for(self._model.engine))
+        outcomes = thread_map(predict_image, items, threads=callers_for(model.engine))
         with closing(outcomes):
             for item, outcome in zip(items, track(outcomes, "Predicting", len(items)), strict=True):
                 if shared and isinstance(outcome, OutOfMemoryError):
@@ -111,11 +116,11 @@ class Job:
                 raise
             self._record(error)
 
-    def _predict_image(self, item: Input, chooser: ScaleChooser, shared: bool) -> Rows | FileError:
+    def _predict_image(self, item: Input, model: Model, chooser: ScaleChooser, shared: bool) -> Rows | FileError:
         @or_error
         def segment(path: str) -> tuple[dict[str, bytes], Rows]:
             with memory_for(path):
-                prediction = self._model.segment_source(
+                prediction = model.segment_source(
                     _image_of(item),
                     self._settings,
                     chooser,
@@ -144,11 +149,11 @@ class Job:
         file_kinds = [kind for kind in self._outputs.kinds if not kind.draw_frame]
         drawers = {video_name(kind, item): kind.draw_frame for kind in self._outputs.kinds if kind.draw_frame}
 
-        def predict_frame(numbered: tuple[int, Frame]) -> tuple[Rows, list[Frame]]:
+        def predict_frame(model: Model, numbered: tuple[int, Frame]) -> tuple[Rows, list[Frame]]:
             """Write the frame's own files, and return its rows and a frame for each output video."""
             number, frame = numbered
             with memory_for(video.name):
-                prediction = self._model.segment(
+                prediction = model.segment(
                     frame.pixels,
                     video.name,
                     self._settings,
@@ -165,6 +170,7 @@ class Job:
         with memory_for(video.name), ExitStack() as stack:
             decoded = stack.enter_context(closing(video.frames()))
             first = next(decoded)  # before anything is removed: earlier results stay if the video cannot be decoded
+            model = self._model.for_work({first.pixels.shape[:2]: video.length or FRAMES_OF_A_CAMERA})
             self._outputs.remove_frames(item)
             writers = []
             for name in drawers:
@@ -172,7 +178,8 @@ class Job:
                 writers.append(stack.enter_context(video_writer(path, video)))
 
             numbered_frames = enumerate(chain([first], decoded))
-            outcomes = stack.enter_context(closing(thread_map(predict_frame, numbered_frames)))
+            outcomes = thread_map(partial(predict_frame, model), numbered_frames, threads=callers_for(model.engine))
+            stack.enter_context(closing(outcomes))
             with suppress(KeyboardInterrupt) if item.is_camera else nullcontext():
                 for rows, drawn in track(outcomes, "Predicting", video.length):
                     for write, frame in zip(writers, drawn, strict=True):

@@ -1,7 +1,8 @@
 """The one predictor, which serves predict, evaluate, validation and export: prepare, run the network, decode."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from intarsia.classes import Array, Classes
 from intarsia.errors import memory_for
 from intarsia.imaging.video import is_video_name
 from intarsia.inference.decode import Decoded, cleaned_up, decode
-from intarsia.inference.engines import Engine, callers_for, open_engine
+from intarsia.inference.engines import Engine, callers_for, engine_for_work, open_engine
 from intarsia.inference.forward import ForwardPass
 from intarsia.inference.inputs import Source, is_single_image, list_inputs, load_source, single_images
 from intarsia.inference.options import PredictOptions
@@ -102,6 +103,16 @@ class Model:
         """The same sources, with each stack replaced by its pages."""
         for source in sources:
             yield from pages_to_predict(source, self.card.preprocessing) or [source]
+
+    def for_work(self, sizes: Mapping[tuple[int, ...], int]) -> "Model":
+        """The same model, on the engine that suits some images.
+
+        Args:
+            sizes: How many images there are of each height and width.
+        """
+        model = copy(self)
+        model.engine = engine_for_work(self.engine, sizes)
+        return model
 
     def scale_chooser(self, settings: PredictOptions) -> ScaleChooser:
         """A chooser for one batch of inputs. It has nothing to choose if the scale is given, or set by a letterbox.

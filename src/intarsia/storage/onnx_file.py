@@ -1,5 +1,6 @@
 """Opening our ONNX files, and checking that they are whole, ours, and of a format that this release knows."""
 
+import json
 import os
 import zlib
 from pathlib import Path
@@ -22,6 +23,8 @@ SEAL_PREFIX = b"".join(
         b"\x12\x08",  # the entry's field 2, its value, of 8 bytes
     ]
 )
+CARD_PREFIX = b"\x0a\x08" + CARD_KEY.encode() + b"\x12"  # in the same format, the card's key and the start of its value
+MORE_BYTES_BIT = 0x80  # is set in each byte of a protobuf number but the last
 
 
 def seal_of(content: bytes | memoryview) -> bytes:
@@ -91,15 +94,30 @@ def read_onnx(file: Path) -> tuple[Card, bytes]:
     if file.stat().st_size >= MAX_MODEL_BYTES:
         raise FileError(file, unreadable)
     content = file.read_bytes()
+    if _has_valid_seal(content):
+        return Card.from_json(_sealed_card_text(content), file), content
     try:
         metadata = _read_metadata(content)
     except Exception:  # ONNX Runtime's errors share no base class
         raise FileError(file, unreadable) from None
 
     card = Card.from_json(metadata.get(CARD_KEY), file)
-    if CHECKSUM_KEY in metadata and not _has_valid_seal(content):
+    if CHECKSUM_KEY in metadata:
         raise FileError(file, "is damaged, or was changed after it was written. Restore it or export it again.")
     return card, content
+
+
+def _sealed_card_text(content: bytes) -> str | None:
+    """Find the card in a file that we wrote. Opening a session for it would take longer than the first prediction."""
+    start = content.rfind(CARD_PREFIX)
+    if start < 0:
+        return None
+    start += len(CARD_PREFIX)
+    while content[start] & MORE_BYTES_BIT:  # skip the value's length
+        start += 1
+    text = content[start + 1 :].decode("latin-1")
+    _, end = json.JSONDecoder().raw_decode(text)
+    return text[:end]
 
 
 def _read_metadata(content: bytes) -> dict[str, str]:

@@ -1,14 +1,17 @@
 """Choosing and opening the engine for a model file."""
 
 import ctypes
+import math
 import os
 import platform
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from intarsia.errors import IntarsiaError, require_choice
 from intarsia.inference.engines.base import Engine, largest_batch
+from intarsia.inference.engines.bfloat16 import Bfloat16Engine, has_bfloat16, suits_bfloat16
 from intarsia.inference.engines.onnx_runtime import OnnxRuntimeEngine
 from intarsia.inference.engines.open_vino import OpenVinoEngine
 from intarsia.storage.card import Card
@@ -16,6 +19,8 @@ from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.utils.parallel import thread_count
 
 ENGINES = ("onnxruntime", "openvino", "torch")
+SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network is too quick for compiling it to repay
+FEWEST_COMPILED_PIXELS = 10_000_000  # of all the images together
 
 
 def open_engine(file: Path, engine: str | None = None, device: str | None = None) -> tuple[Card, Engine]:
@@ -53,13 +58,43 @@ def cpu_engine(content: bytes, card: Card, engine: str | None = None) -> Engine:
     Args:
         content: The bytes of an ONNX file.
         card: The model's description.
-        engine: By default OpenVINO for an int8 model, if it is installed, and ONNX Runtime for the rest.
+        engine: A named engine runs the model in the precision that it is stored in. By default it is OpenVINO for int8
+            and for bf16, if it is installed, and otherwise ONNX Runtime.
     """
-    if engine is None and card.precision == "int8" and is_installed("openvino"):
-        engine = "openvino"
+    is_int8 = card.precision == "int8"
     if engine == "openvino":
-        return OpenVinoEngine(content)
-    return OnnxRuntimeEngine(content)
+        return OpenVinoEngine(content, is_int8=is_int8)
+    if engine == "onnxruntime" or not is_installed("openvino"):
+        return OnnxRuntimeEngine(content)
+    if is_int8:
+        return OpenVinoEngine(content, is_int8=True)
+    if len(content) < SMALLEST_COMPILED_BYTES:
+        return OnnxRuntimeEngine(content)
+    # These masks differ a little from those of fp32, so the choice must not depend on how many images there are.
+    if suits_bfloat16(card) and has_bfloat16():
+        return Bfloat16Engine(content, card)
+    return _QuickStarter(content)
+
+
+class _QuickStarter(OnnxRuntimeEngine):
+    """ONNX Runtime, chosen only because it starts sooner. Long work goes to OpenVINO, which is in fp32 too."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.for_long_work = OpenVinoEngine(content)
+
+
+def engine_for_work(engine: Engine, sizes: Mapping[tuple[int, ...], int]) -> Engine:
+    """The engine to use for some images: the same one, unless we chose it and compiling the network would repay.
+
+    Args:
+        engine: What `open_engine` gave.
+        sizes: How many images there are of each height and width.
+    """
+    pixels = sum(math.prod(size) * count for size, count in sizes.items())
+    if isinstance(engine, _QuickStarter) and len(sizes) == 1 and pixels >= FEWEST_COMPILED_PIXELS:
+        return engine.for_long_work
+    return engine
 
 
 def callers_for(engine: Engine) -> int:

@@ -1,4 +1,4 @@
-"""ONNX Runtime as an engine: the default on a CPU."""
+"""ONNX Runtime as an engine: the quickest to start on a CPU, and the only one that a small install has."""
 
 import threading
 from typing import Any
