@@ -212,8 +212,10 @@ def model_evaluator(
     """
     options = settings or PredictOptions()
     background = options.decisions_for(model.card).background_in(model.classes)
+    previews = preview_samples(dataset, samples)
+    model = model.for_work(previews, options)
     scale_chooser = model.scale_chooser(options)
-    scale_chooser.examine(preview_samples(dataset, samples))
+    scale_chooser.examine(previews)
     shares_cores = len(samples) > 1  # several images are predicted at once, whereas a lone one may use every core
 
     def predict(sample: Sample, image: Array | None, *, with_logits: bool) -> Prediction:

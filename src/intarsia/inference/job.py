@@ -1,6 +1,5 @@
 """The work of one `predict`, with reading, inference and writing overlapped on threads."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from intarsia.inference.outputs import Outputs, frame_stem, video_name
 from intarsia.inference.prediction import Prediction
 from intarsia.inference.predictor import Model
 from intarsia.inference.previews import preview_images, preview_video
-from intarsia.inference.scale import ScaleChooser
+from intarsia.inference.scale import LazyImage, ScaleChooser
 from intarsia.inference.stacks import StackPage
 from intarsia.inference.tables import TABLES
 from intarsia.inference.writers import KINDS, Kind, Style
@@ -84,14 +83,15 @@ class Job:
                 items.append(file)
 
         previews = list(preview_images(map(_image_of, items)))
-        model = self._model.for_work(Counter(preview.shape for preview in previews))
+        model = self._model.for_work(previews, self._settings)
         chooser = model.scale_chooser(self._settings)
         chooser.examine(previews)
-        shared = len(items) > 1
+        callers = callers_for(model.engine, [preview.shape for preview in previews])
+        shared = callers > 1 and len(items) > 1
         predict_image = partial(self._predict_image, model=model, chooser=chooser, shared=shared)
 
         short_of_memory = []
-        outcomes = thread_map(predict_image, items, threads=callers_for(model.engine))
+        outcomes = thread_map(predict_image, items, threads=callers)
         with closing(outcomes):
             for item, outcome in zip(items, track(outcomes, "Predicting", len(items)), strict=True):
                 if shared and isinstance(outcome, OutOfMemoryError):
@@ -170,7 +170,8 @@ class Job:
         with memory_for(video.name), ExitStack() as stack:
             decoded = stack.enter_context(closing(video.frames()))
             first = next(decoded)  # before anything is removed: earlier results stay if the video cannot be decoded
-            model = self._model.for_work({first.pixels.shape[:2]: video.length or FRAMES_OF_A_CAMERA})
+            like_first = LazyImage(video.name, first.pixels.shape[:2], lambda: first.pixels)
+            model = self._model.for_work([like_first] * (video.length or FRAMES_OF_A_CAMERA), self._settings)
             self._outputs.remove_frames(item)
             writers = []
             for name in drawers:

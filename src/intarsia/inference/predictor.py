@@ -1,7 +1,8 @@
 """The one predictor, which serves predict, evaluate, validation and export: prepare, run the network, decode."""
 
+import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -77,8 +78,10 @@ class Model:
         chooser = self.scale_chooser(options)
         if isinstance(sources, str | os.PathLike):
             sources = [item.source for item in list_inputs([sources])]
+        previews = list(preview_images(self._page_by_page(sources))) if isinstance(sources, Sequence) else []
+        model = self.for_work(previews, options) if previews else self
         if isinstance(sources, Sequence):
-            chooser.examine(preview_images(self._page_by_page(sources)))
+            chooser.examine(previews)
             for source in sources:
                 if isinstance(source, str) and is_video_name(source):
                     chooser.examine(preview_video(source))
@@ -90,28 +93,34 @@ class Model:
                 yield source
 
         predict_one = partial(
-            self.segment_source,
+            model.segment_source,
             settings=options,
             chooser=chooser,
             shared=True,
             keep_logits=probabilities,
             keep_confidence=True,
         )
-        return thread_map(predict_one, examined_images(), threads=callers_for(self.engine))
+        return thread_map(
+            predict_one, examined_images(), threads=callers_for(model.engine, [preview.shape for preview in previews])
+        )
 
     def _page_by_page(self, sources: Iterable[Any]) -> Iterator[Any]:
         """The same sources, with each stack replaced by its pages."""
         for source in sources:
             yield from pages_to_predict(source, self.card.preprocessing) or [source]
 
-    def for_work(self, sizes: Mapping[tuple[int, ...], int]) -> "Model":
+    def for_work(self, images: Sequence[LazyImage], settings: PredictOptions) -> "Model":
         """The same model, on the engine that suits some images.
 
         Args:
-            sizes: How many images there are of each height and width.
+            images: All that it is going to predict. Their pixels are not read.
+            settings: How they will be predicted.
         """
+        shapes = [image.shape for image in images]
+        has_one_size = len(set(shapes)) <= 1 or self._letterbox(settings) is not None
+        has_one_shape = has_one_size and len(settings.scales) == 1
         model = copy(self)
-        model.engine = engine_for_work(self.engine, sizes)
+        model.engine = engine_for_work(self.engine, sum(map(math.prod, shapes)), has_one_shape)
         return model
 
     def scale_chooser(self, settings: PredictOptions) -> ScaleChooser:

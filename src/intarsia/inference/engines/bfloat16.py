@@ -11,7 +11,7 @@ from intarsia.storage.card import Card
 from intarsia.utils.console import log
 
 PROBE_SIZE = (256, 256)  # for a network that is compiled for any size
-LARGEST_ERROR = 0.05  # of the logits, as a share of their spread
+LARGEST_ERROR = 0.025  # of the logits, as a share of their spread
 
 
 class Bfloat16Engine(OpenVinoEngine):

@@ -5,10 +5,11 @@ import math
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from intarsia.classes import Array
 from intarsia.errors import IntarsiaError, require_choice
 from intarsia.inference.engines.base import Engine, largest_batch
 from intarsia.inference.engines.bfloat16 import Bfloat16Engine, has_bfloat16, suits_bfloat16
@@ -17,10 +18,12 @@ from intarsia.inference.engines.open_vino import OpenVinoEngine
 from intarsia.storage.card import Card
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.utils.parallel import thread_count
+from intarsia.utils.resources import memory_limit
 
 ENGINES = ("onnxruntime", "openvino", "torch")
-SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network is too quick for compiling it to repay
+SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network compiles in no time, and gains little from it
 FEWEST_COMPILED_PIXELS = 10_000_000  # of all the images together
+BYTES_PER_PIXEL = 16  # about what an image takes from its decoding to its overlay
 
 
 def open_engine(file: Path, engine: str | None = None, device: str | None = None) -> tuple[Card, Engine]:
@@ -66,46 +69,61 @@ def cpu_engine(content: bytes, card: Card, engine: str | None = None) -> Engine:
         return OpenVinoEngine(content, is_int8=is_int8)
     if engine == "onnxruntime" or not is_installed("openvino"):
         return OnnxRuntimeEngine(content)
-    if is_int8:
-        return OpenVinoEngine(content, is_int8=True)
     if len(content) < SMALLEST_COMPILED_BYTES:
-        return OnnxRuntimeEngine(content)
+        return OpenVinoEngine(content, is_int8=True) if is_int8 else OnnxRuntimeEngine(content)
     # These masks differ a little from those of fp32, so the choice must not depend on how many images there are.
-    if suits_bfloat16(card) and has_bfloat16():
+    if not is_int8 and suits_bfloat16(card) and has_bfloat16():
         return Bfloat16Engine(content, card)
-    return _QuickStarter(content)
+    return _EitherEngine(content, is_int8)
 
 
-class _QuickStarter(OnnxRuntimeEngine):
-    """ONNX Runtime, chosen only because it starts sooner. Long work goes to OpenVINO, which is in fp32 too."""
+class _EitherEngine:
+    """ONNX Runtime, which starts sooner, or OpenVINO, which runs faster. Neither does anything until it is used."""
 
-    def __init__(self, content: bytes) -> None:
-        super().__init__(content)
-        self.for_long_work = OpenVinoEngine(content)
+    def __init__(self, content: bytes, is_int8: bool) -> None:
+        self.is_int8 = is_int8
+        self.quick_to_start = OnnxRuntimeEngine(content)
+        self.quick_to_run = OpenVinoEngine(content, is_int8=is_int8)
+        self._usual: Engine = self.quick_to_run if is_int8 else self.quick_to_start  # for work of unknown length
+        self.name = self._usual.name
+
+    def infer(self, batch: Array, shared: bool) -> Array:
+        return self._usual.infer(batch, shared)
 
 
-def engine_for_work(engine: Engine, sizes: Mapping[tuple[int, ...], int]) -> Engine:
-    """The engine to use for some images: the same one, unless we chose it and compiling the network would repay.
+def engine_for_work(engine: Engine, pixels: int, has_one_shape: bool) -> Engine:
+    """The engine for work that is known beforehand. An engine that the user named is kept.
 
     Args:
         engine: What `open_engine` gave.
-        sizes: How many images there are of each height and width.
+        pixels: How many pixels all the images have together.
+        has_one_shape: Whether the network will be given inputs of just one shape.
     """
-    pixels = sum(math.prod(size) * count for size, count in sizes.items())
-    if isinstance(engine, _QuickStarter) and len(sizes) == 1 and pixels >= FEWEST_COMPILED_PIXELS:
-        return engine.for_long_work
+    if isinstance(engine, _EitherEngine):
+        # In fp32, OpenVINO's lead is lost if it has to prepare for many shapes.
+        compiling_repays = pixels >= FEWEST_COMPILED_PIXELS and (has_one_shape or engine.is_int8)
+        engine = engine.quick_to_run if compiling_repays else engine.quick_to_start
+    if isinstance(engine, OpenVinoEngine) and not has_one_shape:
+        engine.expect_many_shapes()
     return engine
 
 
-def callers_for(engine: Engine) -> int:
-    """How many threads should give images to an engine at once.
+def callers_for(engine: Engine, shapes: Sequence[tuple[int, ...]] = ()) -> int:
+    """How many threads should give images to an engine at once. A lone one should let each call use every core.
 
     Args:
         engine: The engine that they share.
+        shapes: The height and width of each image, if they are known.
     """
-    if isinstance(engine, OpenVinoEngine):
-        return thread_count() + 1  # it runs on its own threads, and one more caller keeps them busy
-    return thread_count() + largest_batch(engine) - 1  # some wait for their batch, while the rest read and write
+    threads = thread_count()
+    callers = threads + largest_batch(engine) - 1  # some wait for their batch, while the rest read and write
+    if engine.name == "openvino":
+        callers += 1  # it runs on its own threads, and one more caller keeps them busy
+    if not shapes:
+        return callers
+    bytes_each = BYTES_PER_PIXEL * max(map(math.prod, shapes))
+    at_once = min(len(shapes), memory_limit() // 2 // bytes_each)
+    return 1 if at_once <= max(1, threads // 4) else min(callers, at_once)
 
 
 def is_installed(engine: str) -> bool:

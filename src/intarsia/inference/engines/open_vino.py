@@ -54,18 +54,24 @@ class OpenVinoEngine:
         self._first_shape: tuple[int, ...] | None = None
         self._has_many_shapes = False
         self._runners: dict[Variant, Runner] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def infer(self, batch: Array, shared: bool) -> Array:
         """See `Engine.infer`."""
         return self._runner_for(batch, shared)(batch)
 
+    def expect_many_shapes(self) -> None:
+        """Compile for any shape from now on. Calling this first keeps the rounding independent of the inputs' order."""
+        with self._lock:
+            if not self._has_many_shapes:
+                self._has_many_shapes = True
+                self._runners.clear()
+
     def _runner_for(self, batch: Array, shared: bool) -> Runner:
         with self._lock:
             self._first_shape = self._first_shape or batch.shape
-            if batch.shape != self._first_shape and not self._has_many_shapes:
-                self._has_many_shapes = True
-                self._runners.clear()
+            if batch.shape != self._first_shape:
+                self.expect_many_shapes()
             variant = Variant(None if self._has_many_shapes else batch.shape, batch.dtype, shared)
             if variant not in self._runners:
                 self._runners[variant] = self._compile(variant)
