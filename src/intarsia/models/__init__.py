@@ -12,6 +12,9 @@ from intarsia.models.deeplabv3 import DeepLabV3
 from intarsia.models.deeplabv3plus import DeepLabV3Plus
 from intarsia.models.deeplabv3plus_edge import EdgeDeepLabV3Plus
 from intarsia.models.dinov2 import Dinov2
+from intarsia.models.imported.bubbliiiing import BubbliiiingDeepLab
+from intarsia.models.imported.smp import SmpDeepLabV3Plus, SmpUnet
+from intarsia.models.imported.torchvision_deeplab import TorchvisionDeepLab
 from intarsia.models.segnet import ResidualSegNet, SegNet
 from intarsia.models.unet import UNet
 
@@ -24,6 +27,10 @@ NETWORKS: dict[str, type[Network]] = {
     "segnet-residual": ResidualSegNet,
     "cgpanet": CGPANet,
     "dinov2": Dinov2,
+    "bubbliiiing-deeplabv3plus": BubbliiiingDeepLab,
+    "torchvision-deeplabv3": TorchvisionDeepLab,
+    "smp-unet": SmpUnet,
+    "smp-deeplabv3plus": SmpDeepLabV3Plus,
 }
 
 

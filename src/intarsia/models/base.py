@@ -30,6 +30,7 @@ class Network(nn.Module):
         is_pretrained: Whether the backbone holds trained weights.
         random_parameters: The backbone's parameters that a source checkpoint left random. They are never frozen,
             and learn at the full rate.
+        has_unused_weights: Whether it may hold weights that its logits do not depend on, which an ONNX file lacks.
         normalisation: The mean and standard deviation that the pretrained weights expect, for pixels from 0 to 1.
     """
 
@@ -40,6 +41,7 @@ class Network(nn.Module):
     backbone_name: str | None = None
     is_pretrained = False
     random_parameters: frozenset[str] = frozenset()
+    has_unused_weights = False
     normalisation: tuple[Sequence[float], Sequence[float]] = (IMAGENET_MEAN, IMAGENET_STD)
 
     def __init__(self, classes: int, channels: int, pretrained: bool) -> None:

@@ -11,14 +11,15 @@ from intarsia.utils.devices import memory_format
 RATES_STRIDE = 16  # the output stride for which ASPP's rates are given
 
 
-def resize(features: Tensor, like: Tensor) -> Tensor:
+def resize(features: Tensor, like: Tensor, *, align_corners: bool = False) -> Tensor:
     """Resize feature maps bilinearly.
 
     Args:
         features: The maps to resize, (N, C, h, w).
         like: A tensor whose height and width the result takes.
+        align_corners: Match the centres of the corner pixels, and not their outer corners.
     """
-    return functional.interpolate(features, like.shape[-2:], mode="bilinear")
+    return functional.interpolate(features, like.shape[-2:], mode="bilinear", align_corners=align_corners)
 
 
 def crop(features: Tensor, like: Tensor) -> Tensor:
