@@ -10,6 +10,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def converted_models(tmp_path_factory):
+    """Keep converted checkpoints out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INTARSIA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     return make_dataset(tmp_path_factory.mktemp("data"))

@@ -12,6 +12,7 @@ from intarsia.classes import Classes, voc_colour
 from intarsia.exporting.graph import onnx_bytes, same_padding
 from intarsia.models import NETWORKS, resolve_options
 from intarsia.models.base import NormalisedNetwork
+from intarsia.models.imported.base import ImportedNetwork
 from intarsia.models.segnet import unpool
 from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint
@@ -44,7 +45,8 @@ CLASSES = Classes(tuple("abcde"), tuple(map(voc_colour, range(5))))
 
 
 def test_the_contract_covers_every_network():
-    assert NETS.keys() == NETWORKS.keys()
+    """Those of other projects are tested against the originals, with their checkpoints."""
+    assert NETS.keys() == {name for name, network in NETWORKS.items() if not issubclass(network, ImportedNetwork)}
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -93,7 +95,7 @@ def test_torchvisions_weights_give_torchvisions_logits(tmp_path):
     torch.save(theirs.state_dict(), tmp_path / "theirs.pth")
     source = read_source_checkpoint(tmp_path / "theirs.pth")
     ours = intarsia.create_model(source.model, classes=5, **source.options)
-    assert {name.partition(".")[0] for name in source.load_into(ours, CLASSES)} == {"aux_classifier"}
+    assert source.load_into(ours, CLASSES) == []
     images = torch.randn(1, 3, 65, 97)
     with torch.no_grad():
         torch.testing.assert_close(ours.eval()(images), theirs.eval()(images)["out"], atol=1e-4, rtol=0)

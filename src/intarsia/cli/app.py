@@ -35,7 +35,9 @@ app = Typer(
 
 # Arguments and options. A command's docstring is its `--help` text, so its parameters are described by `help=`.
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images and labels, or its intarsia.toml.")]
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder, a checkpoint or an exported file.")]
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="A run folder, a checkpoint, an exported file or torchvision:NAME.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier outputs.")]
 Format = Annotated[str | None, Option(help="Such as folders, voc, labelme, coco or yolo, if not the guess.")]
@@ -43,6 +45,10 @@ ClassList = Annotated[str | None, Option("--classes", help="A class table file, 
 Void = Annotated[str | None, Option(help="Mask values or classes to ignore, or 'none' to make 255 a class.")]
 Backbone = Annotated[str | None, Option(help="A timm model name, such as resnet50.")]
 Options = Annotated[list[str] | None, Option("--option", metavar="KEY=VALUE", help="A network's own option.")]
+ImportOptions = Annotated[
+    list[str] | None,
+    Option("--option", metavar="KEY=VALUE", help="How another project's checkpoint was trained, such as size=512."),
+]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if there is one.")]
 EngineName = Annotated[str | None, Option("--engine", help="onnxruntime, openvino or torch.")]
 Tile = Annotated[int | None, Option(help="Predict in blended tiles of this side. Large images always are.")]

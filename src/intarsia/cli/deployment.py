@@ -8,9 +8,11 @@ from typer import Argument, Exit, Option
 import intarsia
 from intarsia.cli.app import (
     Background,
+    ClassList,
     Device,
     EngineName,
     Flip,
+    ImportOptions,
     MinArea,
     ModelPath,
     Overwrite,
@@ -20,6 +22,7 @@ from intarsia.cli.app import (
     Threshold,
     Tile,
     app,
+    assignments,
     given,
     parse_by_class,
     parse_scales,
@@ -51,11 +54,13 @@ def predict(
     scale: Scale = None,
     engine: EngineName = None,
     device: Device = None,
+    classes: ClassList = None,
+    options: ImportOptions = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write masks, objects and other results for images or video."""
     result = intarsia.predict(
-        intarsia.load(model, engine=engine, device=device),
+        intarsia.load(model, engine=engine, device=device, classes=classes, options=assignments(options)),
         inputs,
         out=out,
         save=save,
@@ -88,13 +93,21 @@ def export(
     int8: Annotated[bool, Option("--int8", help="Quantise, for faster prediction. Needs --data.")] = False,
     data: Annotated[Path | None, Option(help="The dataset, for real images to check on.")] = None,
     max_loss: Annotated[float, Option(help="The points of validation mIoU that int8 may cost.")] = 0.5,
+    options: ImportOptions = None,
     overwrite: Overwrite = False,
     *,
     data_options: dict[str, Any],
 ) -> None:
     """Write one ONNX file, checked against the PyTorch model."""
     result = intarsia.export(
-        model, out=out, int8=int8, data=data, max_loss=max_loss, overwrite=overwrite, **data_options
+        model,
+        out=out,
+        int8=int8,
+        data=data,
+        max_loss=max_loss,
+        options=assignments(options),
+        overwrite=overwrite,
+        **data_options,
     )
     say(f"Wrote {out}. In float, its masks agree with PyTorch's on {percent(result.agreement, 3)}% of pixels.")
     if int8:

@@ -13,6 +13,7 @@ from intarsia.cli.app import (
     Device,
     EngineName,
     Flip,
+    ImportOptions,
     Json,
     MinArea,
     ModelPath,
@@ -23,6 +24,7 @@ from intarsia.cli.app import (
     Threshold,
     Tile,
     app,
+    assignments,
     given,
     parse_by_class,
     parse_scales,
@@ -68,6 +70,7 @@ def evaluate(
     scale: Scale = None,
     engine: EngineName = None,
     device: Device = None,
+    options: ImportOptions = None,
     *,
     data_options: dict[str, Any],
 ) -> None:
@@ -87,6 +90,7 @@ def evaluate(
         scale=scale,
         engine=engine,
         device=device,
+        options=assignments(options),
         **given(match_iou=match_iou),
         **data_options,
     )

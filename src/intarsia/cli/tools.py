@@ -13,6 +13,10 @@ from intarsia.utils.console import percent
 
 ModelOrName = Annotated[str, Argument(metavar="MODEL|NAME", help="A trained model, or a network such as cgpanet.")]
 ClassCount = Annotated[int | None, Option("--classes", help="For a NAME: how many classes.  [default: 21]")]
+CountOrNames = Annotated[
+    str | None,
+    Option("--classes", help="For a NAME: how many, by default 21. For another project's model: their names."),
+]
 Size = Annotated[str, Option(metavar="WIDTHxHEIGHT")]
 
 
@@ -32,14 +36,15 @@ def demo(
 def info(
     model: ModelOrName,
     backbone: Backbone = None,
-    classes: ClassCount = None,
+    classes: CountOrNames = None,
     options: Options = None,
     size: Size = "512x512",
     json: Json = False,
 ) -> None:
     """Show a model's or a network's size, cost and classes."""
     network_options = assignments(options) | given(backbone=backbone)
-    facts = intarsia.info(model, classes=classes, size=_parse_size(size), **network_options)
+    count_or_names = int(classes) if classes and classes.lstrip("-").isdecimal() else classes
+    facts = intarsia.info(model, classes=count_or_names, size=_parse_size(size), **network_options)
     if json:
         show_json(facts)
     else:
@@ -109,7 +114,7 @@ def _show_facts(facts: dict[str, Any], size: str) -> None:
     say(f"Output stride  {facts['output_stride']}, with logits at 1/{facts['scores_stride']}")
     is_trained = "classes" in facts
     if is_trained:
-        say("Input          {bands} band(s) of {dtype}, at scale {scale:g}".format(**facts["preprocessing"]))
+        say(f"Input          {_input_text(facts['preprocessing'])}")
         say(f"Precision      {facts['precision']}")
         say(f"Classes        {', '.join(facts['classes'])}")
         if facts["has_borders"]:
@@ -118,6 +123,15 @@ def _show_facts(facts: dict[str, Any], size: str) -> None:
         for title, key in (("Thresholds", "thresholds"), ("Minimum areas", "min_areas")):
             values = ", ".join(f"{name}={value:g}" for name, value in facts["decisions"][key].items())
             say(f"{title:<15}{values}")
+
+
+def _input_text(preprocessing: dict[str, Any]) -> str:
+    pixels = "{bands} band(s) of {dtype}".format(**preprocessing)
+    fitting = preprocessing["fitting"]
+    if fitting is None:
+        return f"{pixels}, at scale {preprocessing['scale']:g}"
+    height, width = fitting["size"]
+    return f"{pixels}, at size {width}x{height} with the fit '{fitting['fit']}'"
 
 
 def _show_timings(result: dict[str, Any]) -> None:

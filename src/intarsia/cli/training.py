@@ -41,7 +41,7 @@ def train(
     folds: Annotated[int | None, Option(help="Cross-validate with so many folds, or with 0 not at all.")] = None,
     seed: int | None = None,
     no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start from random weights.")] = False,
-    init: Annotated[Path | None, Option(help="Start from a MODEL, or from torchvision DeepLabV3 weights.")] = None,
+    init: Annotated[Path | None, Option(help="Start from a MODEL, which may be another project's.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the recipe.")] = None,
     options: Options = None,

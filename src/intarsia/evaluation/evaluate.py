@@ -1,11 +1,12 @@
 """The public functions: `evaluate` a model, `score` a folder of masks, and `compare` two models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from intarsia.data.dataset import Dataset
-from intarsia.errors import FileError, IntarsiaError
+from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.evaluation.comparison import Comparison
 from intarsia.evaluation.evaluator import Evaluator, model_evaluator
 from intarsia.evaluation.mask_folder import folder_evaluator
@@ -15,7 +16,9 @@ from intarsia.evaluation.report.contents import Report
 from intarsia.evaluation.selection import Selection
 from intarsia.inference.predictor import Model, PredictOptions, load
 from intarsia.storage.decisions import ByClass
+from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.recall import open_for_models
+from intarsia.utils.console import log
 from intarsia.utils.files import PathLike, atomic, require_empty
 
 
@@ -36,6 +39,7 @@ def evaluate(
     match_iou: float = MATCH_IOU,
     engine: str | None = None,
     device: str | None = None,
+    options: Mapping[str, Any] | None = None,
     **data_options: Any,
 ) -> Scores:
     """Score a model. On `val` and `test`, the images that it was trained on are left out.
@@ -56,6 +60,7 @@ def evaluate(
         match_iou: The least intersection over union at which a predicted object matches a labelled one.
         engine: `onnxruntime`, `openvino` or `torch`.
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
+        options: For another project's checkpoint, as for `load`. Its classes take their names from the data.
         **data_options: `format`, `classes` and `void`, as for `open_dataset`.
     """
     settings = PredictOptions(
@@ -69,9 +74,11 @@ def evaluate(
         background=background,
     )
     _require_iou(match_iou)
-    loaded = _load(model, engine, device)
+    loaded = _load(model, engine, device, options)
     _require_free(out)
     dataset, selection = _open_split(data, split, [loaded], data_options)
+    if is_foreign(model):
+        _name_classes_after(dataset, loaded, were_given="classes" in data_options)
     evaluator = model_evaluator(loaded, dataset, selection.candidates, settings)
     evaluator.match_iou = match_iou
     return _score_and_report(evaluator, selection, loaded.file, out)
@@ -147,11 +154,21 @@ def compare(
     return comparison
 
 
-def _load(model: PathLike | Model, engine: str | None, device: str | None) -> Model:
+def _load(
+    model: PathLike | Model, engine: str | None, device: str | None, options: Mapping[str, Any] | None = None
+) -> Model:
     """A model that is already loaded is opened again if an engine or a device is asked for."""
     if isinstance(model, Model) and model.file and (engine or device):
         model = model.file
-    return load(model, engine=engine, device=device)
+    return load(model, engine=engine, device=device, options=options)
+
+
+def _name_classes_after(dataset: Dataset, model: Model, were_given: bool) -> None:
+    """Give another project's model the data's classes, if it has as many. VOC's names yield only to `--classes`."""
+    classes = dataset.classes
+    if classes.named and len(classes) == len(model.classes) and (were_given or not model.classes.named):
+        log.info("The model's classes are taken for the data's, in this order: %s.", list_some(classes.names, 30))
+        model.card = replace(model.card, classes=classes)
 
 
 def _require_iou(match_iou: float) -> None:

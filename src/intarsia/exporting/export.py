@@ -1,6 +1,6 @@
 """`export`: one ONNX file, written only if it is proven to be the same model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from intarsia.inference.inputs import synthetic_image
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.storage.card import Card
 from intarsia.storage.checkpoint import read_network
+from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.onnx_file import is_checkpoint
 from intarsia.storage.onnx_writing import require_replaceable
 from intarsia.storage.recall import open_for_models
@@ -58,6 +59,7 @@ def export(
     int8: bool = False,
     data: PathLike | Dataset | None = None,
     max_loss: float = 0.5,
+    options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     **data_options: Any,
 ) -> ExportResult:
@@ -69,11 +71,12 @@ def export(
         int8: Whether to quantise the model. That needs `data`.
         data: A dataset. Its images replace synthetic ones in the check, and calibrate and validate an int8 model.
         max_loss: The points of validation mIoU that int8 may lose.
+        options: For another project's checkpoint, as for `load`. The file keeps them, and the names in `classes`.
         overwrite: Whether to replace an earlier export.
         **data_options: How to read the dataset, as for `open_dataset`.
     """
     out = Path(out)
-    file = model_file(Path(model))
+    file = model_file(Path(model), data_options.get("classes") if is_foreign(model) else None, options)
     require_replaceable(out, file, overwrite)
     if int8 and data is None:
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")

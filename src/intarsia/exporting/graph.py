@@ -72,7 +72,7 @@ def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
         module.register_forward_hook(lambda _module, _inputs, outputs: [fold_borders(outputs[0])])
 
     def batch(images: int, rows: int, columns: int) -> Tensor:
-        multiple = card.preprocessing.multiple
+        multiple = max(card.preprocessing.multiple, module.network.output_stride)
         noise = torch.randn(images, card.preprocessing.bands, rows * multiple, columns * multiple)
         return noise / module.pixel_gain + module.pixel_mean
 

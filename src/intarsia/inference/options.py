@@ -53,6 +53,11 @@ class PredictOptions:
         if self.pixel_size is not None:
             PixelSize.parse(self.pixel_size)
 
+    @property
+    def takes_fixed_size(self) -> bool:
+        """Whether a model's fixed input size applies, if it has one. Tiles or another scale replace it."""
+        return self.tile is None and self.scale in (None, 1)
+
     def decisions_for(self, card: Card, scale: float = 1) -> Decisions:
         """The decisions in force for one image, in its own pixels: the model's, with these options on top.
 

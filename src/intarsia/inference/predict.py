@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from intarsia.data.options import GivenClasses
 from intarsia.errors import FileError, IntarsiaError, require_choice
 from intarsia.imaging.drawing import OPACITY
 from intarsia.inference.inputs import Input, list_inputs, with_stacks
@@ -48,6 +49,8 @@ def predict(
     opacity: float = OPACITY,
     legend: bool = True,
     overwrite: bool = False,
+    classes: GivenClasses | None = None,
+    options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> PredictResult:
     """Predict on files, folders, videos or cameras. An input that fails is listed in `failures`; the rest are done.
@@ -61,6 +64,8 @@ def predict(
         opacity: The strength of an overlay's tint, from 0 to 1.
         legend: Whether an overlay has a strip below it that names the classes.
         overwrite: Whether to replace earlier results. A file that we did not write, or that was changed, never is.
+        classes: For another project's checkpoint, as for `load`.
+        options: For another project's checkpoint, as for `load`.
         **settings: The fields of `PredictOptions`.
     """
     started = time.perf_counter()
@@ -71,19 +76,19 @@ def predict(
         if not isinstance(source, int) and os.path.isdir(source):
             require_outside(out, Path(source))
     items = list_inputs(sources)
-    model = load(model)
+    model = load(model, classes=classes, options=options)
     items = with_stacks(items, model.card.preprocessing)
 
     style = Style(mask_values, opacity, legend)
-    options = PredictOptions(**settings)
-    decisions = options.decisions_for(model.card)
+    chosen = PredictOptions(**settings)
+    decisions = chosen.decisions_for(model.card)
     if "verdicts" in wanted and decisions.background_in(model.classes) is None:
         raise IntarsiaError("The model has no background, so every image has objects. Name one with --background.")
     if model.card.decisions is not None:
         wanted.append("verdicts")
     words = [*model.classes.names, *(item.name for item in items)]
     if "objects" in wanted:
-        words += _units(items, options)
+        words += _units(items, chosen)
 
     kinds = [kind for name, kind in KINDS.items() if name in wanted]
     tables = [table for name, table in TABLES.items() if name in wanted]
@@ -92,7 +97,7 @@ def predict(
 
     with ExitStack() as stack:
         add_to_tables = [stack.enter_context(open_table(outputs, table, words)).write for table in tables]
-        job = Job(model, options, style, outputs, add_to_tables)
+        job = Job(model, chosen, style, outputs, add_to_tables)
         job.predict_images([item for item in items if not item.is_video])
         for item in items:
             if item.is_video:

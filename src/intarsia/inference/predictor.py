@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from intarsia.classes import Array, Classes
-from intarsia.errors import memory_for
+from intarsia.data.options import GivenClasses
+from intarsia.errors import IntarsiaError, memory_for
 from intarsia.imaging.video import is_video_name
 from intarsia.inference.decode import Decoded, cleaned_up, decode
 from intarsia.inference.engines import Engine, callers_for, engine_for_work, open_engine
@@ -19,7 +20,7 @@ from intarsia.inference.forward import ForwardPass
 from intarsia.inference.inputs import Source, is_single_image, list_inputs, load_source, single_images
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.prediction import Prediction
-from intarsia.inference.preprocess import NetworkInput, at_working_scale, letterboxed, to_model_pixels
+from intarsia.inference.preprocess import NetworkInput, at_working_scale, fitted, letterboxed, to_model_pixels
 from intarsia.inference.previews import preview_images, preview_video
 from intarsia.inference.scale import Announcer, LazyImage, ScaleChooser
 from intarsia.inference.stacks import StackPage, pages_to_predict
@@ -235,6 +236,9 @@ class Model:
             chooser: What `scale_chooser` gave for these settings.
         """
         pixels = to_model_pixels(image, self.card.preprocessing, name)
+        fitting = self.card.preprocessing.fitting
+        if fitting and settings.takes_fixed_size:
+            return fitted(pixels, self.card.preprocessing, fitting)
         box = self._letterbox(settings)
         if box is not None:
             return letterboxed(pixels, self.card, box)
@@ -243,21 +247,30 @@ class Model:
 
     def _letterbox(self, settings: PredictOptions) -> tuple[int, int] | None:
         """The size of the model's letterbox, unless it has none or the settings ask for tiles or another scale."""
-        if settings.tile is None and settings.scale in (None, 1):
-            return self.card.preprocessing.letterbox
-        return None
+        return self.card.preprocessing.letterbox if settings.takes_fixed_size else None
 
 
-def load(model: PathLike | Model, *, engine: str | None = None, device: str | None = None) -> Model:
+def load(
+    model: PathLike | Model,
+    *,
+    engine: str | None = None,
+    device: str | None = None,
+    classes: GivenClasses | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Model:
     """Open a model for prediction.
 
     Args:
-        model: A run folder, a checkpoint or an exported file. A loaded model is returned as it is.
+        model: A run folder, a checkpoint, an exported file or `torchvision:NAME`. A loaded model is returned as it is.
         engine: `onnxruntime`, `openvino` or `torch`. By default it is chosen to suit the file and the machine.
         device: Where to run, such as `cpu` or `cuda`. By default a GPU is used if there is one.
+        classes: For another project's checkpoint, the names of its classes or a class table file.
+        options: For such a checkpoint, what its weights do not show, such as `{"output_stride": 8}`.
     """
     if isinstance(model, Model):
+        if classes or options:
+            raise IntarsiaError("A loaded model has its classes and options already. Give them to `load`.")
         return model
-    file = model_file(Path(os.fspath(model)))
+    file = model_file(Path(os.fspath(model)), classes, options)
     card, opened = open_engine(file, engine, device)
     return Model(card, opened, file)

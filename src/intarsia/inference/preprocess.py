@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
+from PIL import Image
 
 from intarsia.classes import Array
-from intarsia.imaging.transforms import convert_pixels, rescale, resize, scaled_shape, warp
-from intarsia.storage.card import Card, Preprocessing
+from intarsia.imaging.transforms import LARGEST_ENLARGED, by_bands, convert_pixels, rescale, resize, scaled_shape, warp
+from intarsia.storage.card import Card, Fitting, Preprocessing
 
 
 def to_model_pixels(image: Array, preprocessing: Preprocessing, name: str | Path) -> Array:
@@ -126,6 +128,35 @@ def letterboxed(pixels: Array, card: Card, box: tuple[int, int]) -> NetworkInput
     inside = canvas[top * stride : (top + rows) * stride, left * stride : (left + columns) * stride]
     inside[:] = resize(pixels, (rows * stride, columns * stride))
     return NetworkInput(canvas, shape, content=(slice(top, top + rows), slice(left, left + columns)))
+
+
+def fitted(pixels: Array, preprocessing: Preprocessing, fitting: Fitting) -> NetworkInput:
+    """Resize an image for an imported model, with the very rounding and filter of the project that it came from.
+
+    Args:
+        pixels: What `to_model_pixels` gives.
+        preprocessing: What the model takes. It gives a logit for each pixel.
+        fitting: Its `fitting`.
+    """
+    height, width = shape = fitting.resized_shape(pixels.shape)
+    if fitting.fit == "stretch":  # as albumentations and OpenCV do, without smoothing first
+        return NetworkInput(by_bands(lambda bands: cv2.resize(bands, (width, height)), pixels), shape)
+    if fitting.fit == "shorter":
+        if height * width <= LARGEST_ENLARGED:  # a larger one is resized tile by tile
+            pixels = _resize_with_pillow(pixels, shape, Image.Resampling.BILINEAR)
+        return NetworkInput(pixels, preprocessing.input_shape(shape))
+
+    top = (fitting.size[0] - height) // 2
+    left = (fitting.size[1] - width) // 2
+    content = (slice(top, top + height), slice(left, left + width))
+    canvas = np.full((*fitting.size, pixels.shape[2]), preprocessing.bar_value, pixels.dtype)
+    canvas[content] = _resize_with_pillow(pixels, shape, Image.Resampling.BICUBIC)
+    return NetworkInput(canvas, fitting.size, content=content)
+
+
+def _resize_with_pillow(pixels: Array, shape: tuple[int, int], resampling: Image.Resampling) -> Array:
+    bands = [np.asarray(Image.fromarray(band).resize(shape[::-1], resampling)) for band in pixels.transpose(2, 0, 1)]
+    return np.dstack(bands)
 
 
 def as_batch(image: Array) -> Array:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from intarsia.classes import Classes
 from intarsia.errors import FileError, IntarsiaError
@@ -17,9 +17,40 @@ from intarsia.storage.resolution import Resolution
 CARD_KEY = "intarsia"  # the card's key in the metadata of a checkpoint or an ONNX file
 LETTERBOX_GREY = 128
 
+Fit = Literal["letterbox", "stretch", "shorter"]
+
 
 class InvalidCardError(FileError):
     """A model file has no card, or one that cannot be parsed."""
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How another project brings every image to one size. Its weights give its masks only if this is done as there.
+
+    Args:
+        fit: `letterbox` keeps the image's shape and adds bars, `stretch` does neither, and `shorter` keeps its shape
+            and sets its shorter side.
+        size: The height and width. `shorter` takes the smaller of them.
+    """
+
+    fit: Fit
+    size: tuple[int, int]
+
+    def resized_shape(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """An image's height and width once it is resized, without any bars. The other projects round down.
+
+        Args:
+            shape: The image's shape, which begins with its height and width.
+        """
+        height, width = shape[:2]
+        if self.fit == "stretch":
+            return self.size
+        if self.fit == "shorter":
+            side = min(self.size)
+            return side * height // min(height, width), side * width // min(height, width)
+        factor = min(self.size[0] / height, self.size[1] / width)
+        return max(1, int(height * factor)), max(1, int(width * factor))
 
 
 @dataclass(frozen=True)
@@ -35,6 +66,7 @@ class Preprocessing:
         multiple: The input's sides are stretched to a multiple of this, so that the logits cover the image exactly.
         letterbox: A fixed input height and width, which replaces `scale`. Bars fill what the image leaves free.
         tile: The side of the largest square that the network takes at once, if that is less than for most networks.
+        fitting: How an imported model's own project resizes images, which replaces `scale`.
     """
 
     bands: int
@@ -45,6 +77,7 @@ class Preprocessing:
     multiple: int
     letterbox: tuple[int, int] | None = None
     tile: int | None = None
+    fitting: Fitting | None = None
 
     def input_shape(self, shape: tuple[int, ...], scale: float | None = None) -> tuple[int, int]:
         """The height and width at which the network sees an image.
@@ -64,11 +97,13 @@ class Preprocessing:
         return multiples * self.multiple
 
     def scale_for(self, shape: tuple[int, ...]) -> float:
-        """The factor by which an image is resized: the model's `scale`, or the one that fits it into the letterbox.
+        """The factor by which an image is resized: the model's `scale`, or the one that gives it a fixed size.
 
         Args:
             shape: The image's shape, which begins with its height and width.
         """
+        if self.fitting:
+            return math.sqrt(math.prod(self.fitting.resized_shape(shape)) / math.prod(shape[:2]))
         if not self.letterbox:
             return self.scale
         height, width = shape[:2]
@@ -142,7 +177,10 @@ class Card:
             fields = upgrade(json.loads(text), CARD_STEPS, file)
             del fields["format_version"]
             fields["classes"] = Classes(**_with_tuples(fields["classes"]))
-            fields["preprocessing"] = Preprocessing(**_with_tuples(fields["preprocessing"]))
+            preprocessing = _with_tuples(fields["preprocessing"])
+            if preprocessing.get("fitting"):
+                preprocessing["fitting"] = Fitting(**preprocessing["fitting"])
+            fields["preprocessing"] = Preprocessing(**preprocessing)
             fields["provenance"] = Provenance.from_dict(fields["provenance"])
             if fields["resolution"]:
                 fields["resolution"] = Resolution.from_dict(fields["resolution"])

@@ -135,7 +135,7 @@ def _network_from_onnx(file: Path) -> tuple[Card, NormalisedNetwork]:
         if name in stored:
             values = onnx.numpy_helper.to_array(stored[name])
             tensor.copy_(torch.tensor(values))
-        elif not _serves_only_training(name):
+        elif not _serves_only_training(name) and not network.network.has_unused_weights:
             raise FileError(file, f"lacks the tensor {name}. Give the run that it came from.")
     return card, network.eval()
 

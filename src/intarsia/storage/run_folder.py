@@ -1,17 +1,19 @@
 """The files of a run folder, and which of them holds the run's model."""
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from intarsia.data.label_files import TAUGHT_FOLDER
+from intarsia.data.options import GivenClasses
 from intarsia.data.splits.lists import SPLITS_FOLDER
 from intarsia.errors import FileError
+from intarsia.storage.importers.cache import converted_file
+from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.migrations import RECORD_STEPS, upgrade
+from intarsia.storage.safetensors_header import read_header
 from intarsia.utils.files import read_json
-
-HEADER_SIZE_BYTES = 8  # a safetensors file begins with the size of its JSON header, in this many bytes
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,18 @@ class RunFolder:
             return False
 
 
-def model_file(model: Path) -> Path:
-    """The file that holds a model's weights.
+def model_file(model: Path, classes: GivenClasses | None = None, options: Mapping[str, Any] | None = None) -> Path:
+    """The file that holds a model's weights, in one of our formats.
 
     Args:
-        model: A run folder, a checkpoint or an ONNX file.
+        model: A run folder, a checkpoint or an ONNX file. Another project's checkpoint is converted.
+        classes: The names of the classes, for another project's checkpoint.
+        options: What else the user states of such a checkpoint.
     """
+    if is_foreign(model):
+        return converted_file(model, classes, options or {})
+    if model.exists() and (classes or options):
+        raise FileError(model, "carries its own classes and settings. Leave out --classes and --option.")
     if model.is_file():
         return model
     if not model.exists():
@@ -124,11 +132,9 @@ def model_file(model: Path) -> Path:
 
 
 def _tensor_bytes(checkpoint: Path, name: str) -> bytes:
-    """One tensor of a safetensors file, read by hand because predicting does not require that package."""
+    """One tensor of a safetensors file."""
+    header, origin = read_header(checkpoint)
+    start, end = header[name]["data_offsets"]
     with checkpoint.open("rb") as file:
-        header_size = int.from_bytes(file.read(HEADER_SIZE_BYTES), "little")
-        header_size = min(header_size, checkpoint.stat().st_size)  # a damaged file can claim any size
-        header = json.loads(file.read(header_size))
-        start, end = header[name]["data_offsets"]  # counted from the end of the header
-        file.seek(HEADER_SIZE_BYTES + header_size + start)
+        file.seek(origin + start)
         return file.read(end - start)

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from intarsia.classes import MAX_CLASSES, Classes, default_colour
+from intarsia.data.options import GivenClasses
 from intarsia.errors import IntarsiaError
 from intarsia.imaging.read import require_size
 from intarsia.storage.card import Card, Preprocessing
+from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.storage.run_folder import model_file
 from intarsia.utils.files import PathLike
@@ -19,15 +21,15 @@ DEFAULT_CLASSES = 21  # as in Pascal VOC, for which papers give their figures
 
 
 def info(
-    model: PathLike, *, classes: int | None = None, size: tuple[int, int] = (512, 512), **options: Any
+    model: PathLike, *, classes: int | GivenClasses | None = None, size: tuple[int, int] = (512, 512), **options: Any
 ) -> dict[str, Any]:
     """Describe a model.
 
     Args:
         model: A run folder, a checkpoint, an ONNX file, or the name of a network.
-        classes: The number of classes of a named network. The default is 21.
+        classes: The number of classes of a named network, by default 21. For another project's checkpoint, their names.
         size: The input's height and width, for counting multiply-accumulates.
-        **options: A named network's own options.
+        **options: A named network's own options, or what another project's checkpoint does not show.
 
     Returns:
         Its `model` name, `options`, `parameters`, `macs` at `size`, `output_stride`, and the stride of its logits
@@ -65,10 +67,10 @@ def is_network_name(model: PathLike) -> bool:
         model: What the user gave.
     """
     path = Path(model)
-    return not path.exists() and len(path.parts) == 1 and not path.suffix
+    return not path.exists() and len(path.parts) == 1 and not path.suffix and not is_foreign(model)
 
 
-def named_network(name: str, classes: int | None, options: dict[str, Any]) -> tuple[Card, "NormalisedNetwork"]:
+def named_network(name: str, classes: object, options: dict[str, Any]) -> tuple[Card, "NormalisedNetwork"]:
     """Build a network for RGB images with random weights, and a card for it.
 
     Args:
@@ -82,6 +84,8 @@ def named_network(name: str, classes: int | None, options: dict[str, Any]) -> tu
     options = resolve_options(name, options)
     if classes is None:
         classes = DEFAULT_CLASSES
+    if not isinstance(classes, int):
+        raise IntarsiaError(f"For a network's name, --classes is a number, and not '{classes}'.")
     if classes > MAX_CLASSES:
         raise IntarsiaError(f"--classes is {classes}, and a mask holds at most {MAX_CLASSES}.")
     network = create_model(name, classes, **options)
@@ -106,14 +110,18 @@ def named_network(name: str, classes: int | None, options: dict[str, Any]) -> tu
     return card, NormalisedNetwork(network, preprocessing.mean, preprocessing.std).eval()
 
 
-def stored_file(model: PathLike, classes: int | None, options: dict[str, Any]) -> Path:
+def stored_file(model: PathLike, classes: int | GivenClasses | None, options: dict[str, Any]) -> Path:
     """The file of a stored model. Settings that apply only to a named network are refused.
 
     Args:
         model: A run folder, a checkpoint or an ONNX file.
-        classes: The number of classes, if the user gave one.
+        classes: The number of classes or their names, if the user gave either.
         options: Any network options that the user gave.
     """
+    if is_foreign(model):
+        if isinstance(classes, int):
+            raise IntarsiaError(f"{model} has its own number of classes. Give --classes their names.")
+        return model_file(Path(model), classes, options)
     if classes or options:
         raise IntarsiaError(
             f"{model} carries its own network and classes. Leave out --backbone, --option and --classes."

@@ -1,34 +1,32 @@
-"""`--init`: starting from one of our models, or from a torchvision DeepLabV3 state dict."""
+"""`--init`: starting from one of our models, or from another project's checkpoint."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
-import torch
 from torch import Tensor
 
 from intarsia.classes import Classes, name_key
 from intarsia.errors import FileError
 from intarsia.models.backbones import architecture_of
 from intarsia.models.base import Classifier, Network
-from intarsia.storage.card import CARD_KEY, Card, Preprocessing
+from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.checkpoint import read_network
-from intarsia.storage.onnx_file import is_checkpoint
+from intarsia.storage.importers.convert import convert
+from intarsia.storage.importers.sources import is_foreign, weights_file
+from intarsia.storage.importers.state_dicts import renamed
 from intarsia.storage.run_folder import model_file
+from intarsia.utils.console import log
 
-# Patterns for the start of torchvision's tensor names, and ours in their place. The first that matches is used.
-FROM_TORCHVISION = (
-    (r"classifier\.0\.convs\.4\.1\.", "context.branches.4.conv."),
-    (r"classifier\.0\.convs\.4\.2\.", "context.branches.4.norm."),
-    (r"classifier\.0\.convs\.", "context.branches."),
-    (r"classifier\.0\.project\.", "context.project."),
-    (r"classifier\.1\.", "refine.0."),
-    (r"classifier\.2\.", "refine.1."),
-    (r"classifier\.4\.", "classifier."),
-)
+# Our DeepLabV3's options, and the beginnings of its tensors' names, for torchvision's on a ResNet.
+AS_TORCHVISION = {"output_stride": 8, "multi_grid": (), "rates": (6, 12, 18), "refine": True}
+FROM_TORCHVISION = {
+    "head.0.convs.": "context.branches.",
+    "head.0.project.": "context.project.",
+    "head.1.": "refine.0.",
+    "head.2.": "refine.1.",
+}
 BACKBONE_OPTIONS = ("trim", "multi_grid")  # each suits only some families of backbone
 
 
@@ -41,24 +39,24 @@ class SourceCheckpoint:
         model: The name of their network.
         options: That network's options.
         tensors: The state dict, under our names.
-        card: The card of one of our models. torchvision's weights have none, and take 8-bit colour.
+        card: Its description.
     """
 
     file: Path
     model: str
     options: dict[str, Any]
     tensors: dict[str, Tensor]
-    card: Card | None = None
+    card: Card
 
     @property
     def bands(self) -> int:
         """The number of bands that the source was trained on."""
-        return self.card.preprocessing.bands if self.card else 3
+        return self.card.preprocessing.bands
 
     @property
     def dtype(self) -> str:
         """The pixel type that the source was trained on."""
-        return self.card.preprocessing.dtype if self.card else "uint8"
+        return self.card.preprocessing.dtype
 
     @property
     def backbone_name(self) -> str | None:
@@ -120,10 +118,11 @@ class SourceCheckpoint:
         matching = self.matching_tensors(network)
         classifiers = tuple(f"{name}." for name, layer in network.named_modules() if isinstance(layer, Classifier))
         left_out = []
+        source_classes = self._classes_beside(classes)
         for name, tensor in own.items():
             given = self.tensors.get(name)
-            if given is not None and name.startswith(classifiers) and self.card and given.shape[1:] == tensor.shape[1:]:
-                new_classes = _copy_known_classes(given, self.card.classes, tensor, classes)
+            if given is not None and name.startswith(classifiers) and given.shape[1:] == tensor.shape[1:]:
+                new_classes = _copy_known_classes(given, source_classes, tensor, classes)
                 if new_classes:
                     left_out.append(f"{name} (for {', '.join(new_classes)})")
             elif name in matching:
@@ -141,6 +140,12 @@ class SourceCheckpoint:
         unused = sorted(self.tensors.keys() - own.keys())
         return [name for name in left_out + unused if "num_batches_tracked" not in name]
 
+    def _classes_beside(self, classes: Classes) -> Classes:
+        """The source's classes. Another project's unnamed ones are taken for the data's, if there are as many."""
+        own = self.card.classes
+        is_imported = not self.card.provenance.convention.entries
+        return classes if is_imported and not own.named and len(own) == len(classes) else own
+
     def fills_stem(self, network: Network) -> bool:
         """Whether the layer that meets the pixels comes from the source.
 
@@ -156,7 +161,7 @@ class SourceCheckpoint:
         Args:
             preprocessing: What the data alone would get. Other kinds of pixel keep it, which standardises them.
         """
-        if self.card is None or self.dtype != preprocessing.dtype:
+        if self.dtype != preprocessing.dtype:
             return preprocessing
         source = self.card.preprocessing
         if self.bands == preprocessing.bands:
@@ -184,54 +189,25 @@ def _copy_known_classes(source: Tensor, source_classes: Classes, target: Tensor,
     return new_classes
 
 
-def read_source_checkpoint(path: Path) -> SourceCheckpoint:
+def read_source_checkpoint(path: Path, backbone: object = None) -> SourceCheckpoint:
     """Read the weights that `--init` names.
 
     Args:
-        path: A run folder, a checkpoint, an exported model or a torchvision state dict.
+        path: Any MODEL.
+        backbone: The backbone that the run asks for. For smp, it tells which of timm's encoders the source has.
     """
-    file = model_file(path)
-    if file.suffix == ".onnx" or (is_checkpoint(file) and _has_card(file)):
+    if is_foreign(path):
+        file = weights_file(path)
+        imported = convert(file, None, {"backbone": backbone} if str(backbone).startswith("tu-") else {})
+        log.info("%s %s", path, imported.summary)
+        card, module = imported.card, imported.module
+    else:
+        file = model_file(path)
         card, module = read_network(file)
-        return SourceCheckpoint(
-            file, model=card.model, options=card.options, tensors=module.network.state_dict(), card=card
-        )
 
-    tensors = _read_torchvision_tensors(file)
-    is_deeplab_resnet = "backbone.layer4.2.conv3.weight" in tensors and "context.project.0.weight" in tensors
-    if not is_deeplab_resnet:
-        raise FileError(file, "is neither an intarsia model nor the state dict of a torchvision DeepLabV3-ResNet.")
-    backbone = "resnet101" if "backbone.layer3.22.conv1.weight" in tensors else "resnet50"
-    options = {"backbone": backbone, "output_stride": 8, "multi_grid": (), "rates": (6, 12, 18), "refine": True}
-    return SourceCheckpoint(file, model="deeplabv3", options=options, tensors=tensors)
-
-
-def _has_card(file: Path) -> bool:
-    try:
-        with safetensors.safe_open(file, "pt") as opened:
-            return CARD_KEY in (opened.metadata() or {})
-    except safetensors.SafetensorError:
-        return False
-
-
-def _read_torchvision_tensors(file: Path) -> dict[str, Tensor]:
-    """A state dict under our names, or an empty one if the file holds none."""
-    state: Any
-    try:
-        if is_checkpoint(file):
-            state = safetensors.torch.load_file(file)
-        else:
-            state = torch.load(file, map_location="cpu", weights_only=True)
-        # Training scripts nest the weights under one of these keys, and DistributedDataParallel prefixes their names.
-        state = state.get("model", state.get("state_dict", state))
-        return {_our_name(name.removeprefix("module.")): tensor for name, tensor in state.items()}
-    except Exception:  # unpickling fails in many ways
-        return {}
-
-
-def _our_name(name: str) -> str:
-    for pattern, ours in FROM_TORCHVISION:
-        match = re.match(pattern, name)
-        if match:
-            return ours + name[match.end() :]
-    return name
+    tensors = module.network.state_dict()
+    if card.model == "torchvision-deeplabv3" and card.options["backbone"].startswith("resnet"):
+        # Our own DeepLabV3 can be the same network, and has more options and frozen early layers.
+        options = card.options | AS_TORCHVISION
+        return SourceCheckpoint(file, "deeplabv3", options, renamed(tensors, FROM_TORCHVISION), card)
+    return SourceCheckpoint(file, card.model, card.options, tensors, card)

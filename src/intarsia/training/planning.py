@@ -46,7 +46,7 @@ def read_request(fields: dict[str, Any]) -> tuple[Recipe, SourceCheckpoint | Non
     recipe = make_recipe(fields)
     if recipe.unlabelled and not Path(recipe.unlabelled).is_dir():
         raise FileError(recipe.unlabelled, "is not a folder. Give --unlabelled a folder of images.")
-    source = read_source_checkpoint(Path(recipe.init)) if recipe.init else None
+    source = read_source_checkpoint(Path(recipe.init), recipe.options.get("backbone")) if recipe.init else None
     if source and fields.get("model", source.model) == source.model:
         inherited = {"model": source.model, "options": source.options_for(recipe.options.get("backbone"))}
         recipe = make_recipe(merge_fields(inherited, fields))
@@ -67,7 +67,7 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
         process_group: Gives the device and the number of ranks, to which the defaults are fitted.
     """
     inherited = Provenance()
-    if source and source.card:
+    if source:
         inherited = with_known_images(source.card.provenance, source.file, dataset)
     dataset, survey = survey_for_training(dataset, inherited)
     _require_usable(dataset, survey)

@@ -39,7 +39,8 @@ def converted_file(model: PathLike, classes: GivenClasses | None, options: Mappi
 
 
 def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "intarsia", "imported")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "intarsia").expanduser()
+    return Path(os.environ.get("INTARSIA_CACHE") or usual, "converted")
 
 
 def _key(source: Path, names: ClassNames | None, options: Mapping[str, Any]) -> str:
@@ -79,7 +80,7 @@ def _convert(source: Path, names: ClassNames | None, options: Mapping[str, Any],
         write_file(entry / NOTES, imported.notes)
     except FileError as error:
         cause = error.cause.partition(". ")[0]
-        raise FileError(entry.parent, f"{cause}. Set XDG_CACHE_HOME to a folder for converted models.") from None
+        raise FileError(entry.parent, f"{cause}. Set INTARSIA_CACHE to a folder for converted models.") from None
     return file
 
 

@@ -23,7 +23,7 @@ def read_class_names(classes: GivenClasses | None) -> ClassNames | None:
     return tuple(first_of_each_name(table.entries)) if table else None
 
 
-def name_classes(count: int, names: ClassNames | None, file: Path) -> tuple[Classes, str | None]:
+def name_classes(count: int, names: ClassNames | None, file: Path) -> tuple[Classes, str]:
     """A checkpoint's classes, and what to tell the user if their names were not all given.
 
     Args:
@@ -41,7 +41,7 @@ def name_classes(count: int, names: ClassNames | None, file: Path) -> tuple[Clas
 
     for entries in (names, tuple(without_void(names))):  # void may or may not have had a logit
         if len(entries) == count:
-            return _classes(entries), None
+            return _classes(entries), ""
     if len(names) == count - 1 and not any(is_background(entry.name) for entry in names):
         return _classes((Entry("background"), *names)), "Its first class is taken for the background."
     raise FileError(file, f"has {count} classes, and --classes names {len(names)}. Name each, in the logits' order.")

@@ -31,12 +31,21 @@ class Imported:
     Args:
         card: Its description.
         module: Its network, in evaluation mode.
-        notes: The rest of a sentence about the file, which says what it holds, and then all that was assumed.
+        summary: The rest of a sentence about the file, which says what it holds.
+        assumed: A line for each setting that neither the weights nor the user gave.
     """
 
     card: Card
     module: NormalisedNetwork
-    notes: str
+    summary: str
+    assumed: list[str]
+
+    @property
+    def notes(self) -> str:
+        """The summary, and then all that was assumed."""
+        heading = "Its weights do not say how it was trained. If any of these is wrong, state it with --option:"
+        lines = [heading, *(f"  {line}" for line in self.assumed)] if self.assumed else []
+        return "\n".join([self.summary, *lines])
 
 
 def convert(file: Path, names: ClassNames | None, options: Mapping[str, Any]) -> Imported:
@@ -62,12 +71,9 @@ def convert(file: Path, names: ClassNames | None, options: Mapping[str, Any]) ->
     preprocessing, input_notes = choose_inputs(inputs, reading, network)
     card = Card(reading.model, network_options, network.stride, classes, preprocessing)
 
-    lines = [" ".join(filter(None, [f"is {importer.title} on {network_options['backbone']}.", class_note]))]
-    if assumed or input_notes:
-        lines.append("Its weights do not say how it was trained. If any of these is wrong, state it with --option:")
-        lines += [f"  {line}" for line in assumed + input_notes]
+    summary = f"is {importer.title} on {network_options['backbone']}. {class_note}".strip()
     module = NormalisedNetwork(network, preprocessing.mean, preprocessing.std).eval()
-    return Imported(card, module, "\n".join(lines))
+    return Imported(card, module, summary, assumed + input_notes)
 
 
 def _take_input_options(stated: dict[str, Any]) -> InputOptions:

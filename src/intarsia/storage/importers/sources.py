@@ -1,5 +1,6 @@
 """Which MODELs are other projects' checkpoints, and where their files are."""
 
+import os
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -27,13 +28,13 @@ def is_foreign(model: object) -> bool:
     Args:
         model: What the user gave.
     """
-    if not isinstance(model, str | Path):
+    if not isinstance(model, str | os.PathLike):
         return False
     path = Path(model)
     if path.is_dir():
         return (path / SMP_CONFIG).is_file() and is_foreign(path / SMP_WEIGHTS)
     if not path.is_file():
-        return str(model).startswith(PUBLISHED)
+        return str(path).startswith(PUBLISHED)
     try:
         if path.suffix == ".safetensors":
             return CARD_KEY not in (read_header(path)[0].get("__metadata__") or {})
@@ -54,7 +55,7 @@ def weights_file(model: PathLike) -> Path:
         return path / SMP_WEIGHTS
     if path.is_file():
         return path
-    return _published_file(str(model).removeprefix(PUBLISHED))
+    return _published_file(str(path).removeprefix(PUBLISHED))
 
 
 def _published_file(name: str) -> Path:
