@@ -15,7 +15,7 @@ ModelOrName = Annotated[str, Argument(metavar="MODEL|NAME", help="A trained mode
 ClassCount = Annotated[int | None, Option("--classes", help="For a NAME: how many classes.  [default: 21]")]
 CountOrNames = Annotated[
     str | None,
-    Option("--classes", help="For a NAME: how many, by default 21. For another project's model: their names."),
+    Option("--classes", help="For a NAME, how many (21). For another project's model, their names."),
 ]
 Size = Annotated[str, Option(metavar="WIDTHxHEIGHT")]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from intarsia.classes import VOID, Array
 from intarsia.imaging.transforms import resize_mask
-from intarsia.inference.decode import softmax
+from intarsia.inference.upsampling import softmax
 
 Box = tuple[int, int, int, int]  # left, top, width, height
 

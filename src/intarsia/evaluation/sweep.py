@@ -49,7 +49,7 @@ def _likeliest_classes(prediction: Prediction, background: int) -> tuple[Array, 
     assert logits is not None
     likeliest = np.zeros(prediction.mask.shape, np.uint8)
     levels = np.zeros(prediction.mask.shape, np.uint8)
-    for band in bands([logits], logits.shape[:2], prediction.mask.shape):
+    for band in bands([logits], logits.shape[:2], prediction.mask.shape, prediction.softmax_first):
         probabilities = band.probabilities()
         probabilities[background] = 0
         highest = probabilities.max(axis=0)

@@ -15,9 +15,9 @@ from intarsia.errors import IntarsiaError
 from intarsia.evaluation.evaluator import model_evaluator
 from intarsia.exporting.calibration import calibration_images
 from intarsia.exporting.int8_graph import Int8Builder
-from intarsia.inference.decode import softmax
 from intarsia.inference.engines import Engine, OnnxRuntimeEngine, cpu_engine, infer_image
 from intarsia.inference.predictor import Model
+from intarsia.inference.upsampling import softmax
 from intarsia.storage.card import Card
 from intarsia.utils.console import log, percent
 from intarsia.utils.parallel import thread_map

@@ -14,7 +14,7 @@ import numpy as np
 
 from intarsia.classes import VOID, Array, Classes
 from intarsia.inference.specks import without_specks
-from intarsia.inference.upsampling import Band, bands
+from intarsia.inference.upsampling import Band, bands, softmax
 from intarsia.storage.decisions import Decisions
 
 MOST_VALUES_AT_ONCE = 1 << 20
@@ -47,6 +47,7 @@ def decode(
     *,
     no_data: Array | None = None,
     with_confidence: bool = False,
+    softmax_first: bool = False,
 ) -> Decoded:
     """Make a mask of logits. This is the one place where thresholds and minimum areas are applied.
 
@@ -59,12 +60,13 @@ def decode(
         decisions: The thresholds, and the minimum areas in the mask's pixels.
         no_data: The pixels that are to be void.
         with_confidence: Whether to find each pixel's confidence too.
+        softmax_first: Whether to interpolate the probabilities, and not the logits.
     """
     mask = np.empty(shape, np.uint8)
     confidence = np.empty(shape, np.uint16) if with_confidence else None
     borders = None
     thresholds = classes.by_index(decisions.thresholds)
-    for band in bands(strips, grid, shape):
+    for band in bands(strips, grid, shape, softmax_first):
         if band.logits.shape[2] > len(classes):
             borders = np.empty(shape, bool) if borders is None else borders
             borders[band.pixel_rows] = band.upsample(band.logits[..., -1]) > 0
@@ -117,16 +119,6 @@ def apply_thresholds(probabilities: Array, thresholds: Mapping[int, float]) -> A
     return mask
 
 
-def softmax(logits: Array) -> Array:
-    """Logits to probabilities.
-
-    Args:
-        logits: An array whose last axis is the classes.
-    """
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
-
-
 def _decode_by_thresholds(band: Band, thresholds: Mapping[int, float], mask: Array, confidence: Array | None) -> None:
     """Fill in the band's part of `mask` and of `confidence`."""
     probabilities = band.probabilities()
@@ -169,7 +161,7 @@ def _decode_by_argmax(band: Band, mask: Array, confidence: Array | None) -> None
         y = contested_y[start : start + chunk]
         x = contested_x[start : start + chunk]
         cell_rows = y + band.first_cell
-        blended = _interpolate(logits, y, x, rows.weights[cell_rows], columns.weights[x])
+        blended = _interpolate(band, y, x, rows.weights[cell_rows], columns.weights[x])
         chosen = blended.argmax(3)
         flat_pixels = rows.pixels[cell_rows][:, :, None] * mask.shape[1] + columns.pixels[x][:, None, :]
         mask.reshape(-1)[flat_pixels.reshape(-1)] = chosen.reshape(-1)
@@ -188,15 +180,18 @@ def _odds_against(logits: Array, winners: Array) -> Array:
     return (odds.reshape(-1, classes) @ np.ones(classes, np.float32)).reshape(winners.shape)
 
 
-def _interpolate(logits: Array, y: Array, x: Array, row_weights: Array, column_weights: Array) -> Array:
+def _interpolate(band: Band, y: Array, x: Array, row_weights: Array, column_weights: Array) -> Array:
     """(cells, height, width, classes): the logits at each pixel of the cells whose top left corners are (y, x)."""
-    _, width, classes = logits.shape
+    _, width, classes = band.logits.shape
     cells = len(y)
     top_left = y * width + x
     corner_offsets = (0, 1, width, width + 1)
-    corners = logits.reshape(-1, classes).take(top_left[:, None] + corner_offsets, axis=0)
+    corners = band.logits.reshape(-1, classes).take(top_left[:, None] + corner_offsets, axis=0)
+    if band.softmax_first:
+        corners = softmax(corners)
 
     # Blend the top corners with the bottom ones, and then the left edge with the right one.
     top_and_bottom = corners.reshape(cells, 2, 2 * classes)
     left_and_right = (row_weights @ top_and_bottom).reshape(cells, -1, 2, classes)
-    return column_weights[:, None] @ left_and_right
+    blended = column_weights[:, None] @ left_and_right
+    return np.log(blended + LEAST_ODDS) if band.softmax_first else blended

@@ -39,6 +39,7 @@ class Prediction:
         borders: (height, width) booleans that say where objects touch, if the model has learnt that.
         split_at_necks: Whether a region is split into objects where it narrows, too.
         pixel_size: The side of a pixel with its unit, if the user gave it.
+        softmax_first: Whether the probabilities were brought to the image's size, and not the logits.
     """
 
     mask: Array
@@ -54,6 +55,7 @@ class Prediction:
     borders: Array | None = None
     split_at_necks: bool = False
     pixel_size: str | None = None
+    softmax_first: bool = False
 
     @property
     def background(self) -> int | None:
@@ -63,7 +65,7 @@ class Prediction:
     @property
     def probabilities(self) -> Array:
         """Each class's probability at each pixel, as (classes, height, width) float32. It is NaN without data."""
-        probabilities = class_probabilities(self._kept_logits(), self.mask.shape)
+        probabilities = class_probabilities(self._kept_logits(), self.mask.shape, self.softmax_first)
         if self.no_data is not None:
             probabilities[:, self.no_data] = np.nan
         return probabilities
@@ -85,6 +87,7 @@ class Prediction:
             decisions,
             no_data=self.no_data,
             with_confidence=self.confidence is not None,
+            softmax_first=self.softmax_first,
         )
         return replace(self, mask=decoded.mask, confidence=decoded.confidence, decisions=decisions)
 

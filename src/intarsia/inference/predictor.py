@@ -198,6 +198,7 @@ class Model:
             decisions = settings.decisions_for(self.card, prepared.scale)
             forward = ForwardPass(self.card, self.engine, settings, shared)
             shape = image.shape[:2]
+            softmax_first = self.card.preprocessing.softmax_first
             logits = None
             needs_logits = keep_logits or keep_confidence or decisions.thresholds
             mask = None if needs_logits else forward.mask_from_device(prepared, shape)
@@ -209,7 +210,14 @@ class Model:
                     strips = [np.concatenate(list(strips))]
                     logits = strips[0][..., : len(self.classes)]
                 decoded = decode(
-                    strips, grid, shape, self.classes, decisions, no_data=no_data, with_confidence=keep_confidence
+                    strips,
+                    grid,
+                    shape,
+                    self.classes,
+                    decisions,
+                    no_data=no_data,
+                    with_confidence=keep_confidence,
+                    softmax_first=softmax_first,
                 )
         return Prediction(
             decoded.mask,
@@ -224,6 +232,7 @@ class Model:
             borders=None if settings.separate is False else decoded.borders,
             split_at_necks=bool(settings.separate),
             pixel_size=settings.pixel_size,
+            softmax_first=softmax_first,
         )
 
     def prepare(self, image: Array, name: str | Path, settings: PredictOptions, chooser: ScaleChooser) -> NetworkInput:

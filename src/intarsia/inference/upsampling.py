@@ -45,12 +45,14 @@ class Band:
         first_cell: The number of the top row of cells.
         rows: The cells down the whole image.
         columns: The cells across it.
+        softmax_first: Whether the probabilities are interpolated, and not the logits, as some projects do.
     """
 
     logits: Array
     first_cell: int
     rows: Cells
     columns: Cells
+    softmax_first: bool = False
 
     @property
     def pixel_rows(self) -> slice:
@@ -78,20 +80,36 @@ class Band:
 
     def probabilities(self) -> Array:
         """(channels, rows, width): the softmax of the upsampled logits."""
-        values = np.stack([self.upsample(channel) for channel in self.logits.transpose(2, 0, 1)])
+        corners = softmax(self.logits) if self.softmax_first else self.logits
+        values = np.stack([self.upsample(channel) for channel in corners.transpose(2, 0, 1)])
+        if self.softmax_first:
+            return values
         values -= values.max(axis=0)
         np.exp(values, out=values)
         values /= values.sum(axis=0)
         return values
 
 
-def bands(strips: Iterable[Array], grid: tuple[int, int], shape: tuple[int, int]) -> Iterator[Band]:
+def softmax(logits: Array) -> Array:
+    """Logits to probabilities.
+
+    Args:
+        logits: An array whose last axis is the classes.
+    """
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+def bands(
+    strips: Iterable[Array], grid: tuple[int, int], shape: tuple[int, int], softmax_first: bool = False
+) -> Iterator[Band]:
     """Cut logits into bands that cover an image from top to bottom.
 
     Args:
         strips: Consecutive (rows, columns, channels) slices of the logits, from top to bottom.
         grid: The rows and columns of all the logits together.
         shape: The height and width of the image.
+        softmax_first: As in `Band`.
     """
     rows = _cells(shape[0], grid[0])
     columns = _cells(shape[1], grid[1])
@@ -108,20 +126,21 @@ def bands(strips: Iterable[Array], grid: tuple[int, int], shape: tuple[int, int]
                 parts.append(part[-1:])
             padded = np.concatenate(parts)
             padded = np.concatenate((padded[:, :1], padded, padded[:, -1:]), axis=1)
-            yield Band(padded, rows_done, rows, columns)
+            yield Band(padded, rows_done, rows, columns, softmax_first)
             rows_done += len(part)
             row_above = part[-1:]
 
 
-def class_probabilities(logits: Array, shape: tuple[int, int]) -> Array:
+def class_probabilities(logits: Array, shape: tuple[int, int], softmax_first: bool = False) -> Array:
     """(classes, height, width) float32 probabilities, which are the very ones that thresholds are compared with.
 
     Args:
         logits: (rows, columns, classes) at the network's stride.
         shape: The height and width of the image.
+        softmax_first: As in `Band`.
     """
     probabilities = np.empty((logits.shape[2], *shape), np.float32)
-    for band in bands([logits], logits.shape[:2], shape):
+    for band in bands([logits], logits.shape[:2], shape, softmax_first):
         probabilities[:, band.pixel_rows] = band.probabilities()
     return probabilities
 

@@ -111,6 +111,11 @@ class Preprocessing:
         return min(box_height / height, box_width / width)
 
     @property
+    def softmax_first(self) -> bool:
+        """Whether probabilities are resized to the image, and not logits, as after bubbliiiing's letterbox."""
+        return self.fitting is not None and self.fitting.fit == "letterbox"
+
+    @property
     def bar_value(self) -> float:
         """The pixel value of a letterbox's bars."""
         if self.dtype == "uint8":

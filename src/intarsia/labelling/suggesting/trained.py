@@ -11,9 +11,9 @@ from intarsia.errors import FileError, list_some
 from intarsia.evaluation.label_errors import Suspect, find_suspects
 from intarsia.imaging.drawing import fitted_shape
 from intarsia.imaging.transforms import resize, resize_mask
-from intarsia.inference.decode import softmax
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.predictor import load
+from intarsia.inference.upsampling import softmax
 from intarsia.labelling.suggesting.edges import to_mask
 from intarsia.labelling.suggesting.features import Features, values_at
 from intarsia.labelling.suggesting.points import MOST_TEACHERS, Points

@@ -10,7 +10,7 @@ from intarsia.models.base import Classifier
 from intarsia.models.imported.base import ImportedNetwork
 from intarsia.models.imported.bubbliiiing_backbones import MobileNetV2, Xception
 from intarsia.models.imported.cheap_convolutions import convolve_enlarged, convolve_to_tiles, folded, from_tiles
-from intarsia.models.layers import ASPP, conv_block, resize, to_nhwc
+from intarsia.models.layers import ASPP, conv_block, resize, to_nchw, to_nhwc
 
 BACKBONES = {"mobilenet": MobileNetV2, "xception": Xception}
 RATES = (6, 12, 18)
@@ -64,14 +64,14 @@ class BubbliiiingDeepLab(ImportedNetwork):
         return self.classifier(self.refine(features))
 
     def _decode_cheaply(self, context: Tensor, shallow: Tensor) -> Tensor:
-        """`_decode` with under a third of its multiplications, which are four fifths of the MobileNet model's."""
+        """`_decode` with about a fifth of its multiplications, which are four fifths of the MobileNet model's."""
         height, width = shallow.shape[-2:]
         weight, bias = folded(self.fuse)
         from_context = convolve_enlarged(to_nhwc(context), weight[:, :WIDTH], height, width)
-        from_shallow = to_nhwc(functional.conv2d(shallow, weight[:, WIDTH:], bias, padding=1))
-        features = (from_context + from_shallow).relu()
+        from_shallow = from_tiles(convolve_to_tiles(to_nhwc(shallow), weight[:, WIDTH:]), height, width)
+        features = (from_context + from_shallow + bias).relu()
 
         weight, bias = folded(self.refine)
         tiles = (convolve_to_tiles(features, weight) + bias).relu()
         tiles = functional.linear(tiles, self.classifier.weight.flatten(1), self.classifier.bias)
-        return from_tiles(tiles, height, width)
+        return to_nchw(from_tiles(tiles, height, width))

@@ -118,7 +118,7 @@ def _patch_indices(height: int, width: int) -> Tensor:
 
 
 def from_tiles(tiles: Tensor, height: int, width: int) -> Tensor:
-    """Lay tiles out as maps, (N, C, height, width).
+    """Lay tiles out as maps, (N, height, width, C).
 
     Args:
         tiles: (N, pixels in a tile, tiles, C).
@@ -128,5 +128,5 @@ def from_tiles(tiles: Tensor, height: int, width: int) -> Tensor:
     batch, _, _, channels = tiles.shape
     down = (height + TILE - 1) // TILE
     across = (width + TILE - 1) // TILE
-    maps = tiles.reshape(batch, TILE, TILE, down, across, channels).permute(0, 5, 3, 1, 4, 2)
-    return maps.reshape(batch, channels, down * TILE, across * TILE)[..., :height, :width]
+    maps = tiles.reshape(batch, TILE, TILE, down, across, channels).permute(0, 3, 1, 4, 2, 5)
+    return maps.reshape(batch, down * TILE, across * TILE, channels)[:, :height, :width]
