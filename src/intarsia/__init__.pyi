@@ -19,8 +19,9 @@ from .tools.demo import demo as demo
 from .tools.info import info as info
 from .tools.tune import tune as tune
 from .tools.upscale import upscale as upscale
+from .training.callbacks import Update as Update
 from .training.recipe import Recipe as Recipe
-from .training.train import Run as Run
+from .training.run import Run as Run
 from .training.train import train as train
 
 __version__: str

@@ -89,7 +89,7 @@ def test_flipping_makes_prediction_symmetric(model):
 
 @pytest.mark.parametrize(
     ("source", "words"),
-    [(np.dstack([IMAGE, IMAGE]), ["6 band", "takes 3"]), (IMAGE / 255, ["float32", "uint8"]), (np.zeros(4), ["shape"])],
+    [(np.dstack([IMAGE, IMAGE]), ["6 band", "takes 3"]), (IMAGE * 1.7, ["float32", "uint8"]), (np.zeros(4), ["shape"])],
 )
 def test_other_kinds_of_data_are_refused(model, source, words):
     with refused(*words):

@@ -18,7 +18,7 @@ from intarsia.cli.app import (
     keep_freed_memory,
     with_data_options,
 )
-from intarsia.cli.show import say
+from intarsia.cli.show import say, show_table
 
 
 @app.command()
@@ -38,7 +38,10 @@ def train(
     epochs: int | None = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
     unlabelled: Annotated[Path | None, Option(help="A folder of further images, for a teacher to label.")] = None,
-    folds: Annotated[int | None, Option(help="Cross-validate with so many folds, or with 0 not at all.")] = None,
+    folds: Annotated[int | None, Option(help="Cross-validate with so many trainings, or with 0 not at all.")] = None,
+    groups: Annotated[
+        str | None, Option(metavar="REGEX", help="Images in whose names it finds the same text share a fold.")
+    ] = None,
     seed: int | None = None,
     no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start from random weights.")] = False,
     init: Annotated[Path | None, Option(help="Start from a MODEL, which may be another project's.")] = None,
@@ -68,7 +71,9 @@ def train(
     fields = given_fields(recipe, assignments(settings), own_options)
     make_recipe(fields)  # so that a mistake shows before torch loads
     keep_freed_memory()
-    run = intarsia.train(data, out=out, resume=resume, device=device, started=STARTED, **data_options, **fields)
+    run = intarsia.train(
+        data, out=out, groups=groups, resume=resume, device=device, started=STARTED, **data_options, **fields
+    )
     if os.environ.get("RANK", "0") == "0":  # under torchrun, only rank 0 speaks
         _show_outcome(run)
 
@@ -76,12 +81,17 @@ def train(
 def _kind_of_score(run: "intarsia.Run") -> str:
     if not run.cross_validated:
         return "Best validation"
-    return "The teacher's cross-validated" if run.taught else "Cross-validated"
+    return "The teacher's cross-validated" if run.taught and not run.folds else "Cross-validated"
 
 
 def _show_outcome(run: "intarsia.Run") -> None:
     report = run.path / "report/report.html"
-    if not run.finished and run.learnt:
+    if run.folds:
+        show_table(*run.folds.table())
+        say(f"Cross-validation gives {run.folds}.")
+    if not run.finished and not run.history:
+        say("Stopped and saved, among the folds. The same command with --resume continues it.")
+    elif not run.finished and run.learnt:
         say(f"Stopped and saved. {run.path} is usable as it is, and the same command with --resume continues it.")
     elif not run.finished:
         say("Stopped and saved. The model has not learnt yet. The same command with --resume continues it.")

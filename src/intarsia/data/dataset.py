@@ -1,5 +1,6 @@
 """A dataset in any format, with its classes settled."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,10 +12,12 @@ from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.manifest.description import describe
 from intarsia.data.manifest.source import Source
 from intarsia.data.options import Convention, DataOptions, GivenClasses, GivenVoid
+from intarsia.data.pairs import ROOT, GivenPairs, Pairs
 from intarsia.data.problems import raise_errors as raise_errors
-from intarsia.data.reading.contents import read_contents
+from intarsia.data.reading.contents import Contents, read_contents
 from intarsia.data.reading.mask_counts import CHUNK as CHUNK
 from intarsia.data.reading.mask_counts import decode_mask
+from intarsia.data.reading.pair_contents import read_pair_contents
 from intarsia.data.sample import SPLIT_WORDS, SPLITS, Problem, Sample, UnlabelledImage
 from intarsia.errors import FileError, IntarsiaError, unknown
 from intarsia.imaging.read import open_image, upright
@@ -40,6 +43,7 @@ class Dataset:
         unlabelled: The images that have no labels.
         manifest: The `intarsia.toml` in force, if there is one.
         sources: All that is stated or recognised about it, as `check --save` writes it.
+        pairs: The pixels, where a program gave them in place of a folder.
     """
 
     root: Path
@@ -54,6 +58,7 @@ class Dataset:
     unlabelled: list[UnlabelledImage] = field(default_factory=list)
     manifest: Path | None = None
     sources: list[Source] = field(default_factory=list)
+    pairs: Pairs | None = None
 
     @property
     def classes(self) -> Classes:
@@ -153,6 +158,9 @@ class Dataset:
         raise_errors(self.root, problems)
 
 
+Data = PathLike | Dataset | Pairs | GivenPairs  # all that can be given as `data`
+
+
 def mask_orientation(sample: Sample, mask_shape: tuple[int, ...], image_shape: tuple[int, ...]) -> int:
     """The EXIF orientation that makes a mask fit its image: the photo's own, if the labelling tool ignored it.
 
@@ -177,12 +185,13 @@ def mask_orientation(sample: Sample, mask_shape: tuple[int, ...], image_shape: t
 
 
 def open_dataset(
-    data: PathLike | Dataset, *, format: str | None = None, classes: GivenClasses | None = None, void: GivenVoid = ()
+    data: Data, *, format: str | None = None, classes: GivenClasses | None = None, void: GivenVoid = ()
 ) -> Dataset:
     """Recognise a folder and find its classes. The options outrank its manifest and the guesses; see docs/data.md.
 
     Args:
-        data: A folder, its manifest, or an open dataset, whose own options count where none is given here.
+        data: A folder, its manifest, or an open dataset, whose own options count where none is given here. Or a
+            sequence of (image, mask) pairs, a torch `Dataset` of them, or a dictionary of either by split.
         format: The name of the folder's format.
         classes: A class table file, or a list of names.
         void: Further mask values or classes to ignore, or `none` to make 255 a class.
@@ -191,7 +200,7 @@ def open_dataset(
 
 
 def read_dataset(
-    data: PathLike | Dataset,
+    data: Data,
     options: DataOptions,
     known: Sequence[Convention] = (),
     *,
@@ -201,7 +210,7 @@ def read_dataset(
     """`open_dataset`, helped by what models remember.
 
     Args:
-        data: A folder, its manifest, or an open dataset, which is read again only if that could change it.
+        data: What `open_dataset` takes. An open dataset is read again only if that could change it.
         options: The user's options, which override the models'.
         known: How the models' training data was read.
         reuse_values: Whether the models' mask values count too, and not only their options.
@@ -213,12 +222,19 @@ def read_dataset(
         if is_same and not pinned:
             return data
         is_manifest_in_root = data.manifest is not None and data.manifest.parent == data.root
-        data = data.manifest if data.manifest and is_manifest_in_root else data.root
+        data = data.pairs or (data.manifest if data.manifest and is_manifest_in_root else data.root)
 
+    if not isinstance(data, str | os.PathLike):
+        pairs = data if isinstance(data, Pairs) else Pairs(data)
+        return replace(_dataset_of(read_pair_contents(pairs, options, known), ROOT), pairs=pairs)
     description = describe(data)
     contents = read_contents(description, options, known, reuse_values, pinned)
+    return _dataset_of(contents, description.root, description.manifest)
+
+
+def _dataset_of(contents: Contents, root: Path, manifest: Path | None = None) -> Dataset:
     return Dataset(
-        root=description.root,
+        root=root,
         format=contents.layout.format,
         samples=_with_rest_in_train(contents.masks.samples),
         mapping=contents.masks.mapping,
@@ -228,7 +244,7 @@ def read_dataset(
         convention=contents.convention,
         lists_folder=contents.layout.lists_folder,
         unlabelled=contents.unlabelled,
-        manifest=description.manifest,
+        manifest=manifest,
         sources=contents.sources,
     )
 

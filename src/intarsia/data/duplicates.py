@@ -1,7 +1,7 @@
 """Finding images that are the same picture, or nearly, without comparing every pair."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -66,6 +66,21 @@ def duplicate_groups(thumbnails: Array, likeness: float | None = None) -> Array:
         return _lookalike_groups(thumbnails, likeness)
     lookalikes = _lookalike_groups(thumbnails, LIKENESS)
     return _copy_groups(thumbnails, lookalikes)
+
+
+def joined_groups(*groupings: Sequence[Hashable]) -> Array:
+    """For each image, a number that it shares with all that any of the groupings links it to.
+
+    Args:
+        groupings: Each has a key for each image.
+    """
+    count = len(groupings[0])
+    sets = _DisjointSets(count)
+    for keys in groupings:
+        first_with: dict[Hashable, int] = {}
+        for index, key in enumerate(keys):
+            sets.join(first_with.setdefault(key, index), index)
+    return np.array([sets.root_of(index) for index in range(count)])
 
 
 def _copy_groups(thumbnails: Array, lookalikes: Array) -> Array:

@@ -1,15 +1,17 @@
-"""The public functions: `evaluate` a model, `score` a folder of masks, and `compare` two models."""
+"""The public functions: `evaluate` a model, `score` masks, and `compare` two models."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from intarsia.data.dataset import Dataset
+from intarsia.data.dataset import Data, Dataset
+from intarsia.data.pairs import Pairs
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.evaluation.comparison import Comparison
 from intarsia.evaluation.evaluator import Evaluator, model_evaluator
-from intarsia.evaluation.mask_folder import folder_evaluator
+from intarsia.evaluation.mask_folder import array_evaluator, folder_evaluator
 from intarsia.evaluation.matching import MATCH_IOU
 from intarsia.evaluation.metrics import Scores
 from intarsia.evaluation.report.contents import Report
@@ -21,10 +23,15 @@ from intarsia.storage.recall import open_for_models
 from intarsia.utils.console import log
 from intarsia.utils.files import PathLike, atomic, require_empty
 
+if TYPE_CHECKING:
+    from torch import nn
+
+    from intarsia.inference.modules import Normalisation
+
 
 def evaluate(
-    model: PathLike | Model,
-    data: PathLike | Dataset,
+    model: "PathLike | Model | nn.Module",
+    data: Data,
     *,
     split: str = "val",
     out: PathLike | None = None,
@@ -40,13 +47,14 @@ def evaluate(
     engine: str | None = None,
     device: str | None = None,
     options: Mapping[str, Any] | None = None,
+    normalisation: "Normalisation | None" = None,
     **data_options: Any,
 ) -> Scores:
     """Score a model. On `val` and `test`, the images that it was trained on are left out.
 
     Args:
-        model: A run folder, a checkpoint, an exported file or a loaded model.
-        data: A folder or an open dataset. It is read as the model's own data was, as far as that applies to it.
+        model: A run folder, a checkpoint, an exported file, a loaded model, or a module from images to logits.
+        data: What `open_dataset` takes. It is read as the model's own data was, as far as that applies to it.
         split: `train`, `val`, `test` or `all`.
         out: A new folder for the tables, charts and report.
         tile: The side of the tiles to predict in. By default only large images are tiled.
@@ -61,6 +69,7 @@ def evaluate(
         engine: `onnxruntime`, `openvino` or `torch`.
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
         options: For another project's checkpoint, as for `load`. Its classes take their names from the data.
+        normalisation: The mean and the standard deviation of the input of a module that was trained elsewhere.
         **data_options: `format`, `classes` and `void`, as for `open_dataset`.
     """
     settings = PredictOptions(
@@ -74,8 +83,17 @@ def evaluate(
         background=background,
     )
     _require_iou(match_iou)
-    loaded = _load(model, engine, device, options)
     _require_free(out)
+    if hasattr(model, "state_dict"):  # a module, which is told without importing torch
+        from intarsia.inference.modules import module_as_model
+
+        if engine not in (None, "torch"):
+            raise IntarsiaError("A module runs on torch. Leave out `engine`.")
+        loaded, data = module_as_model(cast("nn.Module", model), data, normalisation, device, data_options)
+    elif normalisation is not None:
+        raise IntarsiaError("normalisation is for a module. A stored model has its own.")
+    else:
+        loaded = _load(cast("PathLike | Model", model), engine, device, options)
     dataset, selection = _open_split(data, split, [loaded], data_options)
     if is_foreign(model):
         _name_classes_after(dataset, loaded, were_given="classes" in data_options)
@@ -85,8 +103,8 @@ def evaluate(
 
 
 def score(
-    predictions: PathLike,
-    data: PathLike | Dataset,
+    predictions: PathLike | Iterable[Any],
+    data: Data,
     *,
     split: str = "val",
     out: PathLike | None = None,
@@ -94,11 +112,11 @@ def score(
     match_iou: float = MATCH_IOU,
     **data_options: Any,
 ) -> Scores:
-    """Score a folder of masks that any tool made.
+    """Score masks that any tool made.
 
     Args:
-        predictions: The folder, with a mask of the same stem for each image.
-        data: A folder or an open dataset.
+        predictions: A folder with a mask of the same stem for each image, or a mask for each in the images' order.
+        data: What `open_dataset` takes.
         split: `train`, `val`, `test` or `all`.
         out: A new folder for the tables, charts and report.
         mask_values: `index` or `dataset`, where the masks could hold either.
@@ -108,15 +126,20 @@ def score(
     _require_iou(match_iou)
     _require_free(out)
     dataset, selection = _open_split(data, split, models=[], data_options=data_options)
-    evaluator = folder_evaluator(Path(predictions), dataset, selection.candidates, mask_values)
+    folder = None
+    if isinstance(predictions, str | os.PathLike):
+        folder = Path(predictions)
+        evaluator = folder_evaluator(folder, dataset, selection.candidates, mask_values)
+    else:
+        evaluator = array_evaluator(predictions, dataset, selection.candidates, mask_values)
     evaluator.match_iou = match_iou
-    return _score_and_report(evaluator, selection, Path(predictions), out)
+    return _score_and_report(evaluator, selection, folder, out)
 
 
 def compare(
     first: PathLike | Model,
     second: PathLike | Model,
-    data: PathLike | Dataset,
+    data: Data,
     *,
     split: str = "val",
     out: PathLike | None = None,
@@ -129,7 +152,7 @@ def compare(
     Args:
         first: A run folder, a checkpoint, an exported file or a loaded model.
         second: The model to compare it with.
-        data: A folder or an open dataset. A class that either model ignored in training is ignored.
+        data: What `open_dataset` takes. A class that either model ignored in training is ignored.
         split: `train`, `val`, `test` or `all`.
         out: A new folder for the tables.
         engine: `onnxruntime`, `openvino` or `torch`.
@@ -183,9 +206,11 @@ def _require_free(out: PathLike | None) -> None:
 
 
 def _open_split(
-    data: PathLike | Dataset, split: str, models: Sequence[Model], data_options: dict[str, Any]
+    data: Data, split: str, models: Sequence[Model], data_options: dict[str, Any]
 ) -> tuple[Dataset, Selection]:
     """Open the data as the models' own data was read, and choose the images to score."""
+    if models and not isinstance(data, str | os.PathLike | Dataset | Pairs):
+        data = Pairs(data, dtype=models[0].card.preprocessing.dtype)
     stored_provenances = [(model.card.provenance, model.file) for model in models]
     dataset, provenances = open_for_models(data, stored_provenances, **data_options)
     dataset.require_valid(split)

@@ -1,9 +1,11 @@
-"""Predictions that any tool saved as mask files: what the values in them mean."""
+"""Predictions that any tool made, as mask files or as arrays: what the values in them mean."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +13,17 @@ from intarsia.classes import VOID, Array, Classes, default_colour, pack, voc_col
 from intarsia.data.dataset import CHUNK, Dataset, raise_errors
 from intarsia.data.labels.mapping import UNKNOWN, LabelMapping
 from intarsia.data.sample import Problem, Sample
-from intarsia.errors import FileError, require_choice
+from intarsia.errors import FileError, IntarsiaError, require_choice
 from intarsia.evaluation.evaluator import Evaluator
 from intarsia.evaluation.mask_files import PredictedMask, find_predicted_masks
-from intarsia.imaging.masks import NAMES_KEY, MaskValues
-from intarsia.imaging.read import image_shape, open_image
+from intarsia.imaging.arrays import raw_mask_of
+from intarsia.imaging.masks import NAMES_KEY, MaskValues, RawMask
+from intarsia.imaging.read import open_image
 from intarsia.inference.prediction import Prediction
 from intarsia.inference.writers import MASK_VALUES
 from intarsia.utils.parallel import or_error, thread_map
 
+PREDICTIONS = Path("<predictions>")  # stands for the folder, in messages about arrays
 REMEDY = "Predictions must hold class indices, or the values of the dataset's own masks."
 
 
@@ -35,15 +39,57 @@ def folder_evaluator(
         mask_values: `index` or `dataset`, for what the masks hold. By default it is inferred.
     """
     masks = find_predicted_masks(folder, dataset.root, samples)
-    mapping = _choose_mapping(list(masks.values()), dataset, mask_values)
+    predicted = list(masks.values())
+    files = {name: mask.file for name, mask in masks.items()}
+    names = _embedded_class_names(predicted[0].file)
+    read_values = partial(_read_values, predicted, dataset.root)
+    mapping = _choose_mapping(read_values, list(files.values()), names, dataset, mask_values)
+    return _evaluator_of(lambda sample: masks[sample.name].read(), files, mapping, dataset, samples)
 
+
+def array_evaluator(
+    predictions: Iterable[Any], dataset: Dataset, samples: Sequence[Sample], mask_values: str | None = None
+) -> Evaluator:
+    """Make an evaluator of predicted masks that a program holds.
+
+    Args:
+        predictions: A mask or a `Prediction` for each sample, in their order.
+        dataset: The dataset that holds the truth.
+        samples: The samples to score.
+        mask_values: `index` or `dataset`, for what the masks hold. By default it is inferred.
+    """
+    if not isinstance(predictions, Iterable):
+        raise IntarsiaError("The predictions are a folder of masks, or a sequence with a mask for each image.")
+    masks: list[RawMask] = []
+    files = []
+    names: tuple[str, ...] = ()
+    for index, given in enumerate(predictions):
+        files.append(PREDICTIONS / str(index))
+        if isinstance(given, Prediction):
+            names = given.classes.names
+        masks.append(raw_mask_of(given.mask if isinstance(given, Prediction) else given, str(files[-1])))
+    if len(masks) != len(samples):
+        raise IntarsiaError(f"There are {len(masks)} predictions for {len(samples)} images. Give one for each.")
+
+    mapping = _choose_mapping(lambda: [mask.census() for mask in masks], files, names, dataset, mask_values)
+    mask_of = {sample.name: mask for sample, mask in zip(samples, masks, strict=True)}
+    file_of = dict(zip(mask_of, files, strict=True))
+    return _evaluator_of(lambda sample: mask_of[sample.name], file_of, mapping, dataset, samples)
+
+
+def _evaluator_of(
+    read: Callable[[Sample], RawMask],
+    files: Mapping[str, Path],
+    mapping: LabelMapping,
+    dataset: Dataset,
+    samples: Sequence[Sample],
+) -> Evaluator:
     def read_prediction(sample: Sample, image: Array | None, *, with_logits: bool) -> Prediction:
-        file = masks[sample.name].file
-        mask = mapping.decode(masks[sample.name].read(), file)
-        height, width = image_shape(sample.image, sample.image_content(), sample.page)
+        mask = mapping.decode(read(sample), files[sample.name])
+        height, width = sample.image_shape()
         if mask.shape != (height, width):
             cause = f"has the size {mask.shape[1]}×{mask.shape[0]}, but {sample.name} is {width}×{height}."
-            raise FileError(file, f"{cause} Predict at each image's own size.")
+            raise FileError(files[sample.name], f"{cause} Predict at each image's own size.")
         no_bands = np.empty((height, width, 0), np.uint8)  # scoring does not need the photo
         return Prediction(mask, no_bands, mapping.classes, name=sample.name)
 
@@ -52,10 +98,15 @@ def folder_evaluator(
     )
 
 
-def _choose_mapping(predicted: list[PredictedMask], dataset: Dataset, mask_values: str | None) -> LabelMapping:
-    """Predictions hold class indices or the dataset's own values. One mapping must fit the whole folder."""
+def _choose_mapping(
+    read_values: Callable[[], list[MaskValues]],
+    files: list[Path],
+    names: tuple[str, ...],
+    dataset: Dataset,
+    mask_values: str | None,
+) -> LabelMapping:
+    """Predictions hold class indices or the dataset's own values. One mapping must fit them all."""
     classes = dataset.classes
-    names = _embedded_class_names(predicted[0].file)
     if names and names != classes.names:
         colours = tuple(default_colour(index) for index in range(len(names)))
         classes = Classes(names, colours, named=classes.named)
@@ -68,7 +119,7 @@ def _choose_mapping(predicted: list[PredictedMask], dataset: Dataset, mask_value
         return by_index if mask_values == "index" else by_dataset
     if names:
         return by_index
-    return _infer_mapping(predicted, dataset.root, by_index, by_dataset)
+    return _infer_mapping(read_values(), files, by_index, by_dataset)
 
 
 def _embedded_class_names(file: Path) -> tuple[str, ...]:
@@ -82,11 +133,9 @@ def _embedded_class_names(file: Path) -> tuple[str, ...]:
 
 
 def _infer_mapping(
-    predicted: list[PredictedMask], root: Path, by_index: LabelMapping, by_dataset: LabelMapping
+    masks: list[MaskValues], files: list[Path], by_index: LabelMapping, by_dataset: LabelMapping
 ) -> LabelMapping:
     """Tell from the values in all of the files which mapping they follow, and refuse if it could be either."""
-    files = [mask.file for mask in predicted]
-    masks = _read_values(predicted, root)
     has_colours = any(mask.ids is None for mask in masks)
     if has_colours and by_dataset.reading != "colour":
         classes = by_index.classes

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.classes import Array, Classes
+from intarsia.classes import Array, Classes, hex_colour
 from intarsia.errors import list_some
 from intarsia.evaluation.bootstrap import bootstrap_mious, confidence_interval
 from intarsia.evaluation.confusion import Counts, overlaps
@@ -16,8 +16,10 @@ from intarsia.evaluation.headline import Headline, headline_of
 from intarsia.evaluation.label_errors import Suspect
 from intarsia.evaluation.ratios import class_mean, iou_of, nan_to_none, ratio
 from intarsia.evaluation.selection import left_out_note
-from intarsia.utils.console import percent
+from intarsia.utils.console import counted, percent, printable
+from intarsia.utils.notebook import html_table
 
+SHOWN_METRICS = {"iou": "IoU", "recall": "recall", "precision": "precision", "dice": "Dice", "share": "% of pixels"}
 SPARSE_SHARE = 0.5  # labels that cover less of the images than this are taken for strokes
 LEAST_CLASS_SHARE = 0.01  # in `weighted_errors`, a rarer class weighs as if it had this share of the labelled pixels
 
@@ -31,7 +33,7 @@ def miou_of(confusion: Array) -> float:
     return float(class_mean(iou_of(overlaps(confusion))))
 
 
-@dataclass
+@dataclass(repr=False)
 class Scores:
     """The counts of one evaluation, and the scores that derive from them.
 
@@ -234,6 +236,19 @@ class Scores:
         unions = in_truth + in_prediction - in_both
         class_sizes = np.maximum(unions.sum(axis=0), LEAST_CLASS_SHARE * in_truth.sum())
         return (unions - in_both) / class_sizes
+
+    def __repr__(self) -> str:
+        return f"<Scores of {counted(len(self.images), 'image')}: {printable(self.headline)}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        caption = f"{self.headline} on {counted(len(self.images), 'image')}"
+        low, high = self.headline_interval
+        if nan_to_none(low) is not None:
+            caption += f" (95% interval {percent(low)} to {percent(high)})"
+        rows = [[row["name"], *(percent(row[metric]) for metric in SHOWN_METRICS)] for row in self.classes]
+        colours = [hex_colour(colour) for colour in self.class_list.colours]
+        return html_table(["class", *SHOWN_METRICS.values()], rows, caption=caption, colours=colours, notes=self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints and `metrics.json` holds."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from intarsia.data.dataset import Dataset
 from intarsia.data.digests import image_digest, read_digests
-from intarsia.data.sample import SPLIT_WORDS, Sample
+from intarsia.data.sample import SPLIT_WORDS, SPLITS, Sample
 from intarsia.errors import FileError, list_some
 from intarsia.storage.provenance import Provenance
 from intarsia.utils.console import log
@@ -66,7 +66,8 @@ class Selection:
             if split == "val" and not _has_any(candidates, validated_on):
                 return cls._without_validation(dataset.root, candidates, trained_on)
         else:
-            candidates = dataset.select(split)
+            is_undivided = dataset.pairs and not dataset.splits  # a program gives just the pairs to score
+            candidates = dataset.select("all" if is_undivided and split in SPLITS else split)
             validated_on = None
         return cls(
             dataset.root, split, candidates, trained_on=trained_on, validated_on=validated_on, chosen_on=chosen_on

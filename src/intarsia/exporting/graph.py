@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -18,12 +19,13 @@ from intarsia.errors import IntarsiaError
 from intarsia.exporting.tracers import gives_same_logits, recorded_graph, symbolic_graph
 from intarsia.inference.border_logit import fold_borders
 from intarsia.models.base import Network, NormalisedNetwork
-from intarsia.storage.card import Card
+from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.onnx_writing import with_card
 from intarsia.utils.console import silenced
 
 MOST_GRAPHS_KEPT = 8
+SMALLEST_CELL = 16
 # timm's backbones branch on whether features fill their attention windows. These sides count the deepest features:
 # less than one window, and whole windows of 7 and of 8.
 BRANCH_SIDES = ((1, 2), (7, 7), (8, 8))
@@ -73,6 +75,8 @@ def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
 
     def batch(images: int, rows: int, columns: int) -> Tensor:
         multiple = max(card.preprocessing.multiple, module.network.output_stride)
+        if card.model == OWN_MODULE:  # it may take odd sizes, but not tiny ones
+            multiple *= math.ceil(SMALLEST_CELL / multiple)
         noise = torch.randn(images, card.preprocessing.bands, rows * multiple, columns * multiple)
         return noise / module.pixel_gain + module.pixel_mean
 

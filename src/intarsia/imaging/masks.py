@@ -182,16 +182,24 @@ def read_raw_mask(path: Path | str, content: bytes | None = None, page: int | No
     """
     with memory_for(path):
         if str(path).lower().endswith(NPY_SUFFIX):
-            return _as_mask(read_npy_mask(path, content), path)
+            return as_raw_mask(read_npy_mask(path, content), path)
         with open_image(path, content, page) as image:
             values, palette = image.decode()
-        return _as_mask(values, path, palette, image.no_data_value, lossy=image.lossy)
+        return as_raw_mask(values, path, palette, image.no_data_value, lossy=image.lossy)
 
 
-def _as_mask(
+def as_raw_mask(
     values: Array, path: Path | str, palette: Array | None = None, declared: float | None = None, *, lossy: bool = False
 ) -> RawMask:
-    """Decoded (H, W, bands) values as a mask, given the no-data value that their file declares."""
+    """Decoded values as a mask.
+
+    Args:
+        values: (H, W, bands) values.
+        path: Their file, or a name for messages.
+        palette: Their (N, 3) colours, if they are indices.
+        declared: The no-data value that the file declares.
+        lossy: Whether compression may have changed them.
+    """
     zero_is_no_data = declared == 0
     no_data = wholly_missing(find_missing(values, None if zero_is_no_data else declared))
     if no_data is not None:

@@ -28,7 +28,16 @@ def read_npy_mask(path: Path | str, content: bytes | None = None) -> Array:
         _check_header(file, path)
         file.seek(0)
         values = npy_format.read_array(file, allow_pickle=False)
+    return mask_bands(values, path)
 
+
+def mask_bands(values: Array, path: Path | str) -> Array:
+    """An array of class numbers or of one-hot channels as (H, W, 1), or one of RGB colours as (H, W, 3).
+
+    Args:
+        values: A mask with two or three axes.
+        path: Its file, or a name for messages.
+    """
     if values.ndim == 2:
         return values[..., None]
     if values.shape[2] == 1:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -13,15 +13,12 @@ from PIL import Image
 from intarsia.classes import Array
 from intarsia.data.label_files import find_masks, without_predictions
 from intarsia.errors import FileError, IntarsiaError, list_some
+from intarsia.imaging.arrays import SCALINGS, Scaling, as_8_bit, is_tensor, raster_of
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.read import (
     count_pages,
     is_image_name,
-    orientation_of,
-    picture_values,
     read_raster,
-    require_size,
-    upright,
 )
 from intarsia.imaging.transforms import resize
 from intarsia.imaging.video import is_video_name, open_video
@@ -155,8 +152,8 @@ def is_single_image(source: object) -> bool:
     """
     if isinstance(source, str | os.PathLike):
         return not os.path.isdir(source) and not is_video_name(os.fspath(source))
-    if isinstance(source, np.ndarray):
-        return source.ndim != 4  # four axes are a batch
+    if isinstance(source, np.ndarray) or is_tensor(source):
+        return cast(Array, source).ndim != 4  # four axes are a batch
     return isinstance(source, Image.Image | StackPage)
 
 
@@ -181,30 +178,34 @@ def single_images(sources: Source | Iterable[Source]) -> Iterator[Any]:
         raise IntarsiaError(f"Cannot predict on a {type(sources).__name__}. Give a path, an array or a PIL image.")
 
 
-def load_source(source: Any) -> tuple[Raster, str]:
+def load_source(source: Any, preprocessing: Preprocessing | None = None) -> tuple[Raster, str]:
     """Decode a single image.
 
     Args:
-        source: A path, a stack's page, an array or a PIL image.
+        source: A path, a stack's page, an array, a tensor or a PIL image.
+        preprocessing: What the model takes, which tells how to read an array.
 
     Returns:
         The upright image, and a name for messages.
     """
     if isinstance(source, Image.Image):
-        picture = source.convert("RGB") if source.mode == "RGBA" else source
-        values, palette = picture_values(picture)
-        values = upright(values, orientation_of(source))
-        return Raster.of(values, palette), "the PIL image"
-    if isinstance(source, np.ndarray):
-        name = "the array"
-        if source.ndim not in (2, 3):
-            raise FileError(name, f"has the shape {source.shape}. Give (height, width) or (height, width, bands).")
-        require_size(name, *source.shape)
-        return Raster.of(np.ascontiguousarray(source)), name
+        return raster_of(source, "the PIL image"), "the PIL image"
+    if isinstance(source, np.ndarray) or is_tensor(source):
+        return _array_raster(source, "the array", preprocessing), "the array"
     if isinstance(source, StackPage):
         return read_raster(source.path, page=source.page), source.path
     count_pages(source)  # refuses a stack that was cut short, whose first page might pass for a single image
     return read_raster(source), os.fspath(source)
+
+
+def _array_raster(array: Any, name: str, preprocessing: Preprocessing | None) -> Raster:
+    """For a model of 8-bit images, floats are turned back into the picture that they were scaled from."""
+    raster = raster_of(array, name)
+    if preprocessing is None or preprocessing.dtype != "uint8" or raster.pixels.dtype != np.float32:
+        return raster
+    own = Scaling(tuple(np.divide(preprocessing.mean, 255)), tuple(np.divide(preprocessing.std, 255)))
+    pixels = as_8_bit(raster.pixels, [own, *SCALINGS])
+    return raster if pixels is None else replace(raster, pixels=pixels)
 
 
 def synthetic_image(preprocessing: Preprocessing, shape: tuple[int, int]) -> Array:

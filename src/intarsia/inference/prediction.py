@@ -1,16 +1,19 @@
 """What a model gives for one image."""
 
+import base64
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from intarsia.classes import Array, Classes
+from intarsia.classes import Array, Classes, hex_colour
 from intarsia.errors import IntarsiaError
 from intarsia.imaging.drawing import OPACITY, colourise, overlay
 from intarsia.imaging.geo import read_georeference
 from intarsia.imaging.masks import class_counts
+from intarsia.imaging.transforms import resize, resize_mask, scaled_shape
+from intarsia.imaging.write import png_bytes
 from intarsia.inference.decode import CERTAIN, decode
 from intarsia.inference.measure import Row, measure
 from intarsia.inference.objects import Objects, number_objects
@@ -18,9 +21,13 @@ from intarsia.inference.touching import with_touching_objects_apart
 from intarsia.inference.units import PixelSize, stated_pixel_size
 from intarsia.inference.upsampling import class_probabilities
 from intarsia.storage.decisions import Decisions
+from intarsia.utils.console import percent, printable
+from intarsia.utils.notebook import html_table
+
+LONGEST_SHOWN_SIDE = 800  # in a notebook
 
 
-@dataclass
+@dataclass(repr=False)
 class Prediction:
     """An image, its predicted mask, and the objects in that.
 
@@ -161,6 +168,25 @@ class Prediction:
         if self.borders is None and not self.split_at_necks:
             return self.mask, self.classes
         return with_touching_objects_apart(self.mask, self.classes, self.regions)
+
+    def __repr__(self) -> str:
+        height, width = self.mask.shape
+        return printable(f"<Prediction of {self.name}, {width}×{height}: {self.counts()}>")
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the overlay, and each class's share of the pixels."""
+        shape = scaled_shape(self.mask.shape, min(1, LONGEST_SHOWN_SIDE / max(self.mask.shape)))
+        mask, classes = self.to_outline()
+        no_data = None if self.no_data is None else resize_mask(self.no_data, shape)
+        picture = overlay(resize(self.image, shape), resize_mask(mask, shape), classes, legend=False, no_data=no_data)
+        encoded = base64.b64encode(png_bytes(picture)).decode()
+
+        counts = self.counts()
+        shown = {name: colour for name, colour in zip(counts, self.classes.colours, strict=True) if counts[name]}
+        rows = [[name, f"{counts[name]:,}", percent(counts[name] / self.mask.size)] for name in shown]
+        colours = [hex_colour(colour) for colour in shown.values()]
+        table = html_table(["class", "pixels", "%"], rows, caption=self.name, colours=colours)
+        return f'<img src="data:image/png;base64,{encoded}" alt="The predicted mask on its image">{table}'
 
     def _kept_logits(self) -> Array:
         if self.logits is None:

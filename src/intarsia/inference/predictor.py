@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from intarsia.storage.run_folder import model_file
 from intarsia.utils.files import PathLike
 from intarsia.utils.parallel import thread_map
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 class Model:
     """A trained model, ready to predict. `load` opens one.
@@ -50,11 +53,34 @@ class Model:
         """The classes that the model predicts."""
         return self.card.classes
 
+    @cached_property
+    def network(self) -> "nn.Module":
+        """The trained network, on the CPU and in evaluation mode: from normalised images to logits."""
+        from intarsia.inference.modules import trained_module  # loads torch
+
+        return trained_module(self._stored_file())
+
+    def load_into(self, module: "nn.Module") -> "nn.Module":
+        """Give a module the model's weights, and return it. This is how your own module is restored.
+
+        Args:
+            module: A module of the same architecture.
+        """
+        from intarsia.inference.modules import load_weights
+
+        load_weights(module, self._stored_file())
+        return module.eval()
+
+    def _stored_file(self) -> Path:
+        if self.file is None:
+            raise IntarsiaError("This model was not loaded from a file, so it has no weights to give.")
+        return self.file
+
     def predict(self, source: Source | Iterable[Source], *, probabilities: bool = False, **settings: Any) -> Any:
         """Predict on one image or on many.
 
         Args:
-            source: An image as a path, an array or a PIL image, or anything that `stream` takes.
+            source: An image as a path, an array, a tensor or a PIL image, or anything that `stream` takes.
             probabilities: Whether to keep what `Prediction.probabilities` needs.
             **settings: The fields of `PredictOptions`.
 
@@ -155,7 +181,7 @@ class Model:
             keep_logits: Whether to keep the logits in the result.
             keep_confidence: Whether to keep what the confidence of its objects needs.
         """
-        raster, name = load_source(source)
+        raster, name = load_source(source, self.card.preprocessing)
         prediction = self.segment(
             raster.pixels,
             name,

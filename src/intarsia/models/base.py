@@ -31,6 +31,7 @@ class Network(nn.Module):
         random_parameters: The backbone's parameters that a source checkpoint left random. They are never frozen,
             and learn at the full rate.
         has_unused_weights: Whether it may hold weights that its logits do not depend on, which an ONNX file lacks.
+        fixed_parameters: The parameters that never train, because the user has frozen them.
         normalisation: The mean and standard deviation that the pretrained weights expect, for pixels from 0 to 1.
     """
 
@@ -42,6 +43,7 @@ class Network(nn.Module):
     is_pretrained = False
     random_parameters: frozenset[str] = frozenset()
     has_unused_weights = False
+    fixed_parameters: frozenset[str] = frozenset()
     normalisation: tuple[Sequence[float], Sequence[float]] = (IMAGENET_MEAN, IMAGENET_STD)
 
     def __init__(self, classes: int, channels: int, pretrained: bool) -> None:

@@ -15,6 +15,7 @@ from intarsia.storage.provenance import Provenance
 from intarsia.storage.resolution import Resolution
 
 CARD_KEY = "intarsia"  # the card's key in the metadata of a checkpoint or an ONNX file
+OWN_MODULE = "module"  # in place of a network's name: a user's own module, whose code is not stored
 LETTERBOX_GREY = 128
 
 Fit = Literal["letterbox", "stretch", "shorter"]

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from intarsia.errors import FileError
 from intarsia.models import create_model
-from intarsia.models.base import NormalisedNetwork
-from intarsia.storage.card import CARD_KEY, Card, InvalidCardError
+from intarsia.models.base import Network, NormalisedNetwork
+from intarsia.models.own_module import OwnModule, is_known
+from intarsia.storage.card import CARD_KEY, OWN_MODULE, Card, InvalidCardError
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 
 WEIGHTS = "weights"  # the group that holds the model
@@ -94,8 +95,40 @@ def blank_network(card: Card) -> NormalisedNetwork:
     Args:
         card: The model's description.
     """
-    network = create_model(card.model, card.outputs, channels=card.preprocessing.bands, **card.options)
+    network: Network
+    if card.model == OWN_MODULE:
+        network = OwnModule.blank(card.options, card.preprocessing.bands)
+    else:
+        network = create_model(card.model, card.outputs, channels=card.preprocessing.bands, **card.options)
     return NormalisedNetwork(network, card.preprocessing.mean, card.preprocessing.std)
+
+
+def can_build(card: Card) -> bool:
+    """Whether PyTorch can run a model here. A user's own module needs its code, which only the user has.
+
+    Args:
+        card: The model's description.
+    """
+    return card.model != OWN_MODULE or is_known(card.options)
+
+
+def read_weights(file: Path) -> tuple[Card, dict[str, Tensor]]:
+    """A stored model's card and its state dict. An ONNX file lacks the tensors that prediction does not use.
+
+    Args:
+        file: A checkpoint, or an ONNX file that is not quantised. Ours keep each weight under its PyTorch name.
+    """
+    if is_checkpoint(file):
+        checkpoint = Checkpoint.read(file)
+        return checkpoint.card, checkpoint.groups[WEIGHTS]
+    import onnx
+
+    card, content = read_onnx(file)
+    if card.precision != "fp32":
+        cause = f"is an {card.precision} model, which has no float weights. Give the run that it came from."
+        raise FileError(file, cause)
+    initializers = onnx.load_from_string(content).graph.initializer
+    return card, {each.name: torch.tensor(onnx.numpy_helper.to_array(each)) for each in initializers}
 
 
 def read_network(file: Path) -> tuple[Card, NormalisedNetwork]:
@@ -120,21 +153,11 @@ def _network_from_checkpoint(file: Path) -> tuple[Card, NormalisedNetwork]:
 
 
 def _network_from_onnx(file: Path) -> tuple[Card, NormalisedNetwork]:
-    """Our ONNX files keep each weight under its PyTorch name."""
-    import onnx
-
-    card, content = read_onnx(file)
-    if card.precision != "fp32":
-        cause = f"is an {card.precision} model, which has no float weights. Give the run that it came from."
-        raise FileError(file, cause)
-
-    graph = onnx.load_from_string(content).graph
-    stored = {initializer.name: initializer for initializer in graph.initializer}
+    card, stored = read_weights(file)
     network = blank_network(card)
     for name, tensor in network.state_dict().items():
         if name in stored:
-            values = onnx.numpy_helper.to_array(stored[name])
-            tensor.copy_(torch.tensor(values))
+            tensor.copy_(stored[name])
         elif not _serves_only_training(name) and not network.network.has_unused_weights:
             raise FileError(file, f"lacks the tensor {name}. Give the run that it came from.")
     return card, network.eval()

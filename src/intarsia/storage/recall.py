@@ -1,28 +1,27 @@
 """Applying what a model remembers to a dataset: how to read it, and which of its images the model has met."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from intarsia.data.dataset import Dataset, open_dataset, read_dataset
+from intarsia.data.dataset import Data, Dataset, open_dataset, read_dataset
 from intarsia.data.digests import read_digests
 from intarsia.data.manifest.description import root_of
 from intarsia.data.options import DataOptions
+from intarsia.data.pairs import ROOT
 from intarsia.data.sample import Sample
 from intarsia.data.splits.lists import read_list
 from intarsia.storage.card import Card
 from intarsia.storage.provenance import Provenance
 from intarsia.storage.run_folder import RunFolder
-from intarsia.utils.files import PathLike
 
 Remembered = tuple[Provenance, Path | None]  # a model's provenance, and the file that the model was read from
 
 
-def open_for_models(
-    data: PathLike | Dataset, models: Sequence[Remembered], **data_options: Any
-) -> tuple[Dataset, list[Provenance]]:
+def open_for_models(data: Data, models: Sequence[Remembered], **data_options: Any) -> tuple[Dataset, list[Provenance]]:
     """Read a dataset as the models' own data was read, as far as that applies to it.
 
     Args:
@@ -38,7 +37,7 @@ def open_for_models(
         options = options.over(data.convention.options)
         root = data.root
     else:
-        root = root_of(data)
+        root = root_of(data) if isinstance(data, str | os.PathLike) else ROOT
 
     for provenance, file in models:
         run = _version_1_run(provenance, file, root)
@@ -51,7 +50,7 @@ def open_for_models(
     return dataset, provenances
 
 
-def open_for_resuming(data: PathLike | Dataset, run: RunFolder, record: dict[str, Any], **data_options: Any) -> Dataset:
+def open_for_resuming(data: Data, run: RunFolder, record: dict[str, Any], **data_options: Any) -> Dataset:
     """Read a dataset as a run read it when it began.
 
     Format version 1 found splits and mask values by other rules, so there they come from the run's lists and card.

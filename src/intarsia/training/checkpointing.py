@@ -54,6 +54,21 @@ class Progress:
         return cls(**json.loads(text))
 
 
+def best_checkpoint(folder: RunFolder) -> Checkpoint:
+    """A run's best checkpoint, or its last one where there is no valid best one.
+
+    Args:
+        folder: The run folder.
+    """
+    best = folder.checkpoint("best")
+    last = folder.checkpoint("last")
+    try:
+        return Checkpoint.read(best if best.exists() else last)
+    except FileError as error:
+        log.warning("%s The last checkpoint is exported in its place.", error)
+        return Checkpoint.read(last)
+
+
 class Checkpointer:
     """Writes and finds the checkpoints of one run. Only rank 0 calls it.
 
@@ -67,7 +82,7 @@ class Checkpointer:
         self.card = card
 
     def save_start(self, weights: dict[str, Tensor]) -> None:
-        """Keep the weights that `--init` gave until the first checkpoint, since their source may move or change.
+        """Keep the starting weights until the first checkpoint, since their source may move or change.
 
         Args:
             weights: The network's state dict before the first step.
@@ -101,14 +116,7 @@ class Checkpointer:
 
     def export_best(self) -> None:
         """Export the best checkpoint, or the last one where there is no valid best one."""
-        best = self.folder.checkpoint("best")
-        last = self.folder.checkpoint("last")
-        try:
-            checkpoint = Checkpoint.read(best if best.exists() else last)
-        except FileError as error:
-            log.warning("%s The last checkpoint is exported in its place.", error)
-            checkpoint = Checkpoint.read(last)
-        self._export(checkpoint.groups[WEIGHTS])
+        self._export(best_checkpoint(self.folder).groups[WEIGHTS])
 
     def load_start(self) -> Checkpoint | None:
         """What `save_start` kept, if it is still there."""

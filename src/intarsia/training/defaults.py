@@ -84,7 +84,7 @@ class RecipeFitter:
         self.recipe = recipe
         self.stats = stats
         self.device = device
-        self.encodes = issubclass(NETWORKS[recipe.model], EncodingNetwork)
+        self.encodes = issubclass(NETWORKS.get(recipe.model, Network), EncodingNetwork)
         self.profile = _choose_profile(device, recipe.minutes)
         if self.encodes:
             self.profile = _for_encoding(self.profile, stats.images, recipe.minutes)
@@ -111,23 +111,26 @@ class RecipeFitter:
         """The recipe, once `fit_to_data` and `fit_to_network` have filled it in."""
         return ResolvedRecipe.from_recipe(self.recipe)
 
-    def fit_to_data(self, world_size: int) -> None:
+    def fit_to_data(self, world_size: int, multiple: int = 1) -> None:
         """Apply the rules that come before the network is built.
 
         Args:
             world_size: The number of ranks that share each batch.
+            multiple: What a crop's sides must be a multiple of.
         """
         profile = self.profile
         crop_was_given = self.recipe.crop is not None
         scale = self._fit_scale()
         whole_image = math.ceil(max(self.stats.shape) * scale / CROP_MULTIPLE) * CROP_MULTIPLE
         side = min(profile.crop, max(CROP_MULTIPLE, whole_image))
+        side = math.ceil(side / multiple) * multiple
         self.fill("crop", (side, side), f"what {profile.name} learns fastest from, within the image's size")
         self.fill("batch", profile.batch * world_size * self.recipe.accumulate, f"{profile.batch} a device at a time")
         self._fit_class_weights()
         self._fit_to_labels()
         self._fit_symmetries()
-        self._fit_options(fitted_crop_side=None if crop_was_given else side)
+        if self.recipe.model in NETWORKS:  # a user's own module has no options
+            self._fit_options(fitted_crop_side=None if crop_was_given else side)
 
     def fit_to_network(self, network: Network) -> None:
         """Apply the rules that depend on the network.

@@ -1,16 +1,22 @@
 """Losses. Void pixels give no gradient in any of them, and a batch of only void gives zero."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from intarsia.classes import VOID
-from intarsia.training.recipe import Recipe
+from intarsia.errors import IntarsiaError
+from intarsia.models.base import Network
+from intarsia.models.own_module import OwnModule
+from intarsia.training.recipe import OWN_LOSS, Recipe
 
 EPSILON = 1e-12
+CERTAIN_LOGIT = 12.0  # a probability within 0.00001 of 0 or 1
 BORDER_WEIGHT = 3.0  # of a border pixel: one gap in a border leaves two objects joined
+
+LossFunction = Callable[[Tensor, Tensor], Tensor]  # of (N, classes, H, W) logits and (N, H, W) classes
 
 
 class Loss(nn.Module):
@@ -19,13 +25,15 @@ class Loss(nn.Module):
     Args:
         recipe: Names the terms and their weights.
         class_shares: Each class's share of the labelled training pixels.
+        own_loss: What `own_loss_for` gave.
     """
 
     class_weights: Tensor
     balance_weights: Tensor
 
-    def __init__(self, recipe: Recipe, class_shares: Sequence[float]) -> None:
+    def __init__(self, recipe: Recipe, class_shares: Sequence[float], own_loss: LossFunction | None = None) -> None:
         super().__init__()
+        self.own_loss = own_loss
         self.num_classes = len(class_shares)
         self.terms = recipe.loss
         self.focal_gamma = recipe.focal_gamma
@@ -58,6 +66,12 @@ class Loss(nn.Module):
         return total
 
     def _sum_of_terms(self, logits: Tensor, target: Tensor) -> Tensor:
+        if self.own_loss and OWN_LOSS in self.terms:
+            own_term = self.terms[OWN_LOSS] * self.own_loss(logits[:, : self.num_classes], target.long())
+            return own_term if len(self.terms) == 1 else own_term + self._named_terms(logits, target)
+        return self._named_terms(logits, target)
+
+    def _named_terms(self, logits: Tensor, target: Tensor) -> Tensor:
         is_labelled = target != VOID
         labelled = is_labelled.float()
         target = torch.where(is_labelled, target.long(), 0)  # any valid index will do, since its weight is zero
@@ -68,6 +82,8 @@ class Loss(nn.Module):
 
         total = logits.new_zeros(())
         for name, factor in self.terms.items():
+            if name == OWN_LOSS:
+                continue
             if name == "ce":
                 term = -(pixel_weights * true_log_probs).sum() / total_weight
             elif name == "focal":
@@ -79,6 +95,62 @@ class Loss(nn.Module):
                 term = _dice_loss(log_probs.exp(), true_log_probs.exp(), target, labelled)
             total = total + factor * term
         return total
+
+
+class OwnLoss(nn.Module):
+    """A user's loss function, which need know nothing of void.
+
+    Args:
+        function: If it has an `ignore_index`, void pixels get that value. Otherwise they get the class that is
+            predicted there, and constant logits that are certain of it, so they add no error and no gradient.
+        has_one_logit: Whether the network's module gives one logit for two classes, as the function then expects.
+    """
+
+    def __init__(self, function: LossFunction, has_one_logit: bool) -> None:
+        super().__init__()
+        self.function = function
+        self.has_one_logit = has_one_logit
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        """The loss, as a single number.
+
+        Args:
+            logits: (N, classes, H, W).
+            target: (N, H, W) classes and VOID, as int64.
+        """
+        is_void = target == VOID
+        if is_void.all():  # many losses give NaN for this
+            return 0 * logits.sum()
+        predicted = logits.argmax(dim=1)
+        ignore_index = getattr(self.function, "ignore_index", None)
+        if ignore_index is None:
+            certain = torch.full_like(logits, -CERTAIN_LOGIT).scatter(1, predicted.unsqueeze(1), CERTAIN_LOGIT)
+            logits = torch.where(is_void.unsqueeze(1), certain, logits)
+        target = torch.where(is_void, predicted if ignore_index is None else ignore_index, target)
+
+        loss = self.function(logits[:, 1:].contiguous() if self.has_one_logit else logits, target)
+        if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+            raise IntarsiaError(
+                "The loss function must return one number, as a tensor that is computed from the logits."
+            )
+        return loss.reshape(())
+
+
+def own_loss_for(recipe: Recipe, function: LossFunction | None, network: Network) -> OwnLoss | None:
+    """The user's loss, if the recipe has one.
+
+    Args:
+        recipe: The run's settings.
+        function: What `train` was given.
+        network: The run's network.
+    """
+    if OWN_LOSS not in recipe.loss:
+        return None
+    if function is None:
+        raise IntarsiaError(
+            "This run's loss is a function, which is not stored. Give it to `intarsia.train` as `loss`."
+        )
+    return OwnLoss(function, has_one_logit=isinstance(network, OwnModule) and network.layout.outputs == 1)
 
 
 def _border_loss(logits: Tensor, target: Tensor) -> Tensor:

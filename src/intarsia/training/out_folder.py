@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from intarsia.data.splits.lists import write_lists
 from intarsia.errors import FileError
+from intarsia.storage.card import OWN_MODULE
 from intarsia.storage.run_folder import RunFolder
 from intarsia.training.checkpointing import Checkpointer
 from intarsia.training.plan import Plan
@@ -63,7 +64,7 @@ def start_folder(folder: RunFolder, plan: Plan, taught_masks: Sequence[bytes], l
     write_file(folder.recipe, plan.recipe.to_toml(without=plan.not_reusable))
     for number, content in enumerate(taught_masks):
         write_file(folder.taught_mask(number), content)
-    if plan.recipe.init:
+    if plan.recipe.init or plan.recipe.model == OWN_MODULE:
         Checkpointer(folder, plan.card).save_start(plan.module.state_dict())
     write_json(folder.record, plan.record())  # last, since it is what makes the folder a run
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from intarsia.classes import Array
 from intarsia.data.dataset import CHUNK, Dataset
+from intarsia.data.pairs import PairSample
 from intarsia.data.sample import Sample
 from intarsia.models.base import EncodingNetwork, NormalisedNetwork
 from intarsia.storage.card import Card
@@ -18,6 +19,7 @@ from intarsia.storage.migrations import FORMAT_VERSION
 from intarsia.training.borders import border_reach
 from intarsia.training.few_labels.findings import Estimate, Findings
 from intarsia.training.few_labels.taught import TaughtImage, file_checksum
+from intarsia.training.losses import LossFunction
 from intarsia.training.recipe import ResolvedRecipe
 from intarsia.training.resolutions import RescaledDataset
 from intarsia.utils.parallel import thread_map
@@ -31,6 +33,19 @@ FEWEST_PREDICTED = 8
 PREDICTED_PIXELS_A_MINUTE = 10e6  # of a timed run
 DECODING_COST = 0.1  # of a stored pixel, where predicting a working pixel costs 1
 ENCODING_COST = 6  # of a working pixel in a foundation model, though only the first time
+
+
+@dataclass(frozen=True)
+class Division:
+    """How a run is cross-validated.
+
+    Args:
+        held_out: The names of each fold's images.
+        fields: What the user asked for. Each fold fits the rest to its own training images.
+    """
+
+    held_out: list[list[str]]
+    fields: dict[str, Any]
 
 
 @dataclass
@@ -49,6 +64,8 @@ class Plan:
         findings: What was measured and done before the first step.
         taught: The images that a teacher has labelled.
         not_reusable: The fields of the recipe that its file leaves out, since another run should not take them over.
+        division: The folds that `--folds` asked for.
+        own_loss: The user's loss function, if the recipe has one.
     """
 
     dataset: Dataset
@@ -62,11 +79,18 @@ class Plan:
     findings: Findings = field(default_factory=Findings)
     taught: list[TaughtImage] = field(default_factory=list)
     not_reusable: set[str] = field(default_factory=set)
+    division: Division | None = None
+    own_loss: LossFunction | None = None
 
     @property
     def estimate(self) -> Estimate | None:
         """The cross-validated score, where there are no validation images to give a better one."""
         return None if self.val else self.findings.estimate
+
+    @property
+    def is_teachers_estimate(self) -> bool:
+        """Whether the run leads with its teacher's score, for want of images that its own network has not seen."""
+        return bool(self.taught) and not self.val and not self.division
 
     @property
     def train_pixels(self) -> Array:
@@ -122,6 +146,7 @@ class Plan:
             "scales": dict(self.train_data.scales),
             "findings": self.findings.to_dict(),
             "taught": [asdict(image) for image in self.taught],
+            "division": asdict(self.division) if self.division else None,
             "data_checksum": data_checksum(self.dataset, used),
             "counts_checksum": counts_checksum(self.dataset, used),
         }
@@ -162,8 +187,11 @@ def data_checksum(dataset: Dataset, samples: Sequence[Sample]) -> int:
         dataset: The dataset.
         samples: The training samples, followed by the validation samples.
     """
-    files = sorted({file for sample in samples for file in sample.files})
-    file_checksums = list(thread_map(file_checksum, files, chunk=CHUNK))
+    if dataset.pairs:
+        file_checksums = [sample.checksum for sample in samples if isinstance(sample, PairSample)]
+    else:
+        files = sorted({file for sample in samples for file in sample.files})
+        file_checksums = list(thread_map(file_checksum, files, chunk=CHUNK))
     names = [sample.name for sample in samples]
     return zlib.crc32(json.dumps([file_checksums, dataset.classes.names, names]).encode())
 

@@ -10,10 +10,11 @@ from intarsia.classes import Classes
 from intarsia.data.dataset import Dataset, raise_errors
 from intarsia.data.sample import Sample
 from intarsia.data.survey import Survey
-from intarsia.errors import FileError, list_some
+from intarsia.errors import FileError, IntarsiaError, list_some
+from intarsia.inference.modules import card_of, normalised_for_module
 from intarsia.models import create_model, resolve_options
 from intarsia.models.base import Network, NormalisedNetwork
-from intarsia.storage.card import Card, Preprocessing
+from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.provenance import Provenance
 from intarsia.storage.recall import with_known_images
 from intarsia.training.borders import has_touching_objects
@@ -22,8 +23,9 @@ from intarsia.training.defaults import RecipeFitter, choose_preprocessing
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.few_labels.defaults import fit_folds, fit_teacher
 from intarsia.training.finetune import SourceCheckpoint, read_source_checkpoint
+from intarsia.training.given_module import NO_MODULE, GivenModule, suited_recipe
 from intarsia.training.plan import Plan, count_epoch_crops
-from intarsia.training.recipe import NO_TEACHER, Recipe, make_recipe
+from intarsia.training.recipe import NO_TEACHER, OWN_LOSS, Recipe, make_recipe
 from intarsia.training.recipe_fields import merge_fields
 from intarsia.training.resolutions import describe_resolution, even_out, require_comparable, rescaled
 from intarsia.training.samples import choose_samples, survey_for_training
@@ -34,16 +36,23 @@ FITTED_AFRESH = ("trial_folds", "teacher")  # they follow from how many labels t
 SHARED_WITH_TEACHER = {"pretrained", "epochs", "minutes", "seed", "flip", "turn", "precision", "cache_gb"}
 
 
-def read_request(fields: dict[str, Any]) -> tuple[Recipe, SourceCheckpoint | None]:
+def read_request(fields: dict[str, Any], module: GivenModule | None = None) -> tuple[Recipe, SourceCheckpoint | None]:
     """Check what was asked for, before any data is read. `--init` brings its own architecture.
 
     Args:
         fields: The fields that the user gave.
+        module: The user's own module, if any.
 
     Returns:
         The recipe, and the source checkpoint if it has `init`.
     """
     recipe = make_recipe(fields)
+    if OWN_LOSS in recipe.loss:
+        recipe = make_recipe({"loss_stride": 1} | fields)  # a user's function gets each pixel of the crop
+    if module and (recipe.init or recipe.options):
+        raise IntarsiaError("Your own module takes no init, backbone or options. Build it and load its weights first.")
+    if recipe.model == OWN_MODULE and not module:
+        raise IntarsiaError(NO_MODULE)
     if recipe.unlabelled and not Path(recipe.unlabelled).is_dir():
         raise FileError(recipe.unlabelled, "is not a folder. Give --unlabelled a folder of images.")
     source = read_source_checkpoint(Path(recipe.init), recipe.options.get("backbone")) if recipe.init else None
@@ -51,13 +60,20 @@ def read_request(fields: dict[str, Any]) -> tuple[Recipe, SourceCheckpoint | Non
         inherited = {"model": source.model, "options": source.options_for(recipe.options.get("backbone"))}
         recipe = make_recipe(merge_fields(inherited, fields))
     with torch.device("meta"):  # builds the network without weights, only to check its options
-        create_model(recipe.model, classes=2, **resolve_options(recipe.model, recipe.options))
+        if not module:
+            create_model(recipe.model, classes=2, **resolve_options(recipe.model, recipe.options))
         if recipe.teacher not in (None, NO_TEACHER):
             create_model(TEACHER, classes=2, backbone=recipe.teacher)
     return recipe, source
 
 
-def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, process_group: ProcessGroup) -> Plan:
+def new_plan(
+    dataset: Dataset,
+    recipe: Recipe,
+    source: SourceCheckpoint | None,
+    process_group: ProcessGroup,
+    given: GivenModule | None = None,
+) -> Plan:
     """Settle everything about a new run. Nothing is written.
 
     Args:
@@ -65,8 +81,10 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
         recipe: What the user asked for.
         source: The weights of `--init`, if any.
         process_group: Gives the device and the number of ranks, to which the defaults are fitted.
+        given: The user's own module, if any.
     """
-    inherited = Provenance()
+    earlier = card_of(given.module) if given else None
+    inherited = earlier.provenance if earlier else Provenance()
     if source:
         inherited = with_known_images(source.card.provenance, source.file, dataset)
     dataset, survey = survey_for_training(dataset, inherited)
@@ -81,6 +99,10 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
         log.info("%d image(s) have no labels: %s.", len(dataset.unlabelled), names)
     log.info("%d classes: %s.", len(dataset.classes), list_some(dataset.classes.names, 20))
 
+    own = given.new_network(recipe, dataset.classes, survey.bands) if given else None
+    if own:
+        recipe = suited_recipe(recipe, own)
+
     scales = {}
     if recipe.even_resolutions and not recipe.letterbox:  # a letterbox gives every image one size anyway
         scales = even_out(dataset, train, survey.bands, survey.dtype)
@@ -88,10 +110,12 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
     stats = measure_data(train_data, train, survey.bands, survey.dtype)
 
     fitter = RecipeFitter(recipe, stats, process_group.device)
-    fitter.fit_to_data(process_group.world_size)
+    fitter.fit_to_data(process_group.world_size, multiple=own.output_stride if own else 1)
     _fit_borders(fitter, dataset, train)
-    network = _starting_network(fitter.recipe, dataset.classes, stats.bands, source)
+    network = own or _starting_network(fitter.recipe, dataset.classes, stats.bands, source)
     preprocessing = _fit_to_starting_weights(fitter, network, source)
+    if given:
+        preprocessing = normalised_for_module(preprocessing, dataset, given.normalisation, earlier)
     epoch_crops = count_epoch_crops(train_data, train, fitter.resolved())
     fitter.fit_epochs(epoch_crops)
     has_unlabelled = bool(dataset.unlabelled or recipe.unlabelled or stats.is_sparse)
@@ -110,7 +134,7 @@ def new_plan(dataset: Dataset, recipe: Recipe, source: SourceCheckpoint | None, 
     require_comparable(val, resolution.pixel_size)
     card = Card(
         model=resolved.model,
-        options=resolved.options,
+        options=own.options if own else resolved.options,
         stride=network.stride,
         classes=dataset.classes,
         preprocessing=preprocessing,

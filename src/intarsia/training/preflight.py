@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from intarsia.errors import IntarsiaError
 from intarsia.models.base import NormalisedNetwork
-from intarsia.storage.card import Card
+from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.recipe import ResolvedRecipe
@@ -41,7 +41,8 @@ def require_trainable(card: Card, recipe: ResolvedRecipe, process_group: Process
     if fewest_crops > 1 and is_usual_crop:
         return
     height, width = recipe.crop
-    with torch.device("meta"):  # works out shapes, and computes nothing
+    # The meta device works out shapes and computes nothing, but a user's own module may need real values.
+    with torch.device("cpu" if card.model == OWN_MODULE else "meta"):
         module = blank_network(card)
         try:
             module(torch.zeros(fewest_crops, card.preprocessing.bands, height, width))
@@ -64,7 +65,9 @@ def require_memory(module: NormalisedNetwork, recipe: ResolvedRecipe, world_size
     """
     height, width = recipe.crop
     crops = math.ceil(recipe.batch / (world_size * recipe.accumulate))
-    needed = _activation_bytes(module) * crops * height * width / PROBE_SIDE**2
+    multiple = module.network.output_stride
+    side = math.ceil(PROBE_SIDE / multiple) * multiple
+    needed = _activation_bytes(module, side) * crops * height * width / side**2
     if recipe.precision != "fp32":
         needed /= 2
     available = psutil.virtual_memory().available
@@ -75,7 +78,7 @@ def require_memory(module: NormalisedNetwork, recipe: ResolvedRecipe, world_size
         )
 
 
-def _activation_bytes(module: NormalisedNetwork) -> int:
+def _activation_bytes(module: NormalisedNetwork, side: int) -> int:
     """The size of the features that one small crop keeps for its backward pass."""
     bytes_by_address: dict[int, int] = {}
 
@@ -87,5 +90,5 @@ def _activation_bytes(module: NormalisedNetwork) -> int:
     bands = module.pixel_mean.shape[1]
     module.eval()
     with torch.autograd.graph.saved_tensors_hooks(pack_hook=record, unpack_hook=lambda tensor: tensor):
-        module(torch.zeros(1, bands, PROBE_SIDE, PROBE_SIDE))
+        module(torch.zeros(1, bands, side, side))
     return sum(bytes_by_address.values())

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from intarsia.errors import IntarsiaError, list_some, unknown
 
 NO_TEACHER = "none"
+OWN_LOSS = "own"  # stands for the function that `train` was given
 
 
 class OptimiserDefaults(NamedTuple):
@@ -63,7 +64,7 @@ Crop = Annotated[tuple[Side, Side], BeforeValidator(_square)]
 ClassWeights = tuple[Amount, ...] | Literal["none"]
 FrozenStride = Literal[0, 2, 4, 8]
 Precision = Literal["fp32", "bf16", "fp16"]
-LossName = Literal["ce", "balanced-ce", "focal", "dice"]
+LossName = Literal["ce", "balanced-ce", "focal", "dice", "own"]
 LossTerms = Annotated[dict[LossName, Positive], BeforeValidator(_parse_loss_sum), Field(min_length=1)]
 
 
@@ -71,7 +72,7 @@ class Recipe(BaseModel):
     """The settings of a training. Those marked "fitted" are chosen from the data when they are left as None.
 
     Args:
-        model: The network's name.
+        model: The network's name, or "module" for the one that `train` is given.
         options: The network's own options, such as `backbone`.
         pretrained: Whether the backbone starts from pretrained weights.
         init: A model or a state dict to start from.

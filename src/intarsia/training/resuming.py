@@ -10,20 +10,28 @@ from intarsia.data.sample import Sample
 from intarsia.data.splits.lists import read_list
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.models import resolve_options
-from intarsia.storage.card import Card
+from intarsia.models.base import NormalisedNetwork
+from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.provenance import Provenance
 from intarsia.storage.recall import with_known_images
 from intarsia.storage.run_folder import RunFolder
 from intarsia.training.few_labels.findings import Findings
 from intarsia.training.few_labels.taught import TaughtImage, require_unchanged
-from intarsia.training.plan import Plan, counts_checksum, data_checksum
+from intarsia.training.given_module import NO_MODULE, GivenModule
+from intarsia.training.plan import Division, Plan, counts_checksum, data_checksum
 from intarsia.training.recipe import Recipe, ResolvedRecipe, make_recipe
 from intarsia.training.recipe_fields import merge_fields, read_fields
 from intarsia.training.resolutions import rescaled
 
 
-def resumed_plan(folder: RunFolder, record: dict[str, Any], dataset: Dataset, fields: dict[str, Any]) -> Plan:
+def resumed_plan(
+    folder: RunFolder,
+    record: dict[str, Any],
+    dataset: Dataset,
+    fields: dict[str, Any],
+    given: GivenModule | None = None,
+) -> Plan:
     """The plan that a run began with. Its network is blank until a checkpoint is loaded into it.
 
     Args:
@@ -31,6 +39,7 @@ def resumed_plan(folder: RunFolder, record: dict[str, Any], dataset: Dataset, fi
         record: The content of its run.json.
         dataset: The data, which must be as it was.
         fields: The fields that the user gave this time, which must agree with the stored recipe.
+        given: The user's own module, which must be like the one that the run began with.
     """
     recipe = ResolvedRecipe.from_recipe(make_recipe(record["recipe"]))
     card = Card.from_json(json.dumps(record["card"]), folder.record)
@@ -45,13 +54,21 @@ def resumed_plan(folder: RunFolder, record: dict[str, Any], dataset: Dataset, fi
         provenance = with_known_images(Provenance(dataset.convention), folder.record, dataset)
         card = replace(card, provenance=provenance)
 
-    module = blank_network(card)
+    if given:
+        module = NormalisedNetwork(given.resumed_network(card), card.preprocessing.mean, card.preprocessing.std)
+    elif card.model == OWN_MODULE:
+        raise IntarsiaError(NO_MODULE)
+    else:
+        module = blank_network(card)
     module.network.random_parameters = frozenset(record["random_parameters"])
     train_data = rescaled(dataset, record["scales"])
     taught = [TaughtImage(**image) for image in record["taught"]]
     require_unchanged(dataset.root, taught, folder)
     findings = Findings.from_dict(record["findings"])
-    return Plan(dataset, train_data, train, val, recipe, card, module, findings=findings, taught=taught)
+    division = Division(**record["division"]) if record.get("division") else None
+    return Plan(
+        dataset, train_data, train, val, recipe, card, module, findings=findings, taught=taught, division=division
+    )
 
 
 def _require_same_recipe(folder: RunFolder, stored: dict[str, Any], asked: dict[str, Any], origin: str | Path) -> None:
@@ -59,7 +76,8 @@ def _require_same_recipe(folder: RunFolder, stored: dict[str, Any], asked: dict[
     new = make_recipe(merge_fields(stored, asked))
 
     def settings(recipe: Recipe) -> dict[str, Any]:
-        return recipe.model_dump(exclude={"options"}) | resolve_options(old.model, recipe.options)
+        options = {} if old.model == OWN_MODULE else resolve_options(old.model, recipe.options)
+        return recipe.model_dump(exclude={"options"}) | options
 
     before = settings(old)
     after = settings(new)

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from intarsia.models.base import Inputs, NormalisedNetwork
+from intarsia.storage.card import OWN_MODULE
 from intarsia.storage.checkpoint import WEIGHTS
 from intarsia.training.cpu_kernels import use_fast_kernels
 from intarsia.training.distributed import ProcessGroup
-from intarsia.training.losses import Loss
+from intarsia.training.losses import Loss, LossFunction
 from intarsia.training.optimisers import load_optimiser_state, make_optimisers, optimiser_state, set_learning_rate
 from intarsia.training.recipe import ResolvedRecipe
 from intarsia.training.replay import Replayer
@@ -33,6 +34,7 @@ class TrainState:
         recipe: The run's settings.
         class_shares: Each class's share of the labelled training pixels.
         process_group: This process's device and rank.
+        own_loss: The user's loss function, if the recipe has one.
 
     Attributes:
         averaged: The network with the averaged weights, which is validated and becomes the model.
@@ -45,6 +47,7 @@ class TrainState:
         recipe: ResolvedRecipe,
         class_shares: Sequence[float],
         process_group: ProcessGroup,
+        own_loss: LossFunction | None = None,
     ) -> None:
         device = process_group.device
         self.recipe = recipe
@@ -55,7 +58,7 @@ class TrainState:
             self.module = synchronise_batch_norm(self.module)
         if device.type == "cpu":
             use_fast_kernels(self.module)
-        self.loss = Loss(recipe, class_shares).to(device)
+        self.loss = Loss(recipe, class_shares, own_loss).to(device)
         self.optimisers = make_optimisers(self.module, recipe, device)
         self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
         self.learning_rate = 0.0
@@ -116,6 +119,8 @@ class TrainState:
     def _enter_phase(self, frozen: bool) -> None:
         self._frozen = frozen
         self.module.train().requires_grad_(True)
+        for name in self.module.network.fixed_parameters:
+            self.module.network.get_parameter(name).requires_grad_(False)
         if frozen or self.recipe.backbone_rate == 0:
             self.module.network.freeze_backbone()
         elif self.recipe.frozen_stride:
@@ -131,7 +136,8 @@ class TrainState:
     def _can_be_replayed(self) -> bool:
         """Whether every step launches the same kernels. With fp16, a step is skipped if its gradients overflow."""
         is_alone_on_cuda = self.process_group.device.type == "cuda" and self.process_group.world_size == 1
-        return is_alone_on_cuda and self.recipe.precision != "fp16"
+        runs_users_code = self.recipe.model == OWN_MODULE or self.loss.own_loss is not None
+        return is_alone_on_cuda and not runs_users_code and self.recipe.precision != "fp16"
 
     def _learn_from(self, inputs: Inputs, masks: Tensor) -> Tensor:
         loss = self._accumulate_gradients(inputs, masks)

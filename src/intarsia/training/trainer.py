@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -37,6 +37,7 @@ class Trainer:
 
     Attributes:
         data_seconds: The time spent waiting for batches.
+        was_interrupted: Whether Ctrl-C or SIGTERM came, even if the run reached its end all the same.
     """
 
     def __init__(
@@ -62,14 +63,18 @@ class Trainer:
         self.clock = clock
         self.progress = progress
         self.data_seconds = 0.0
+        self.was_interrupted = False
         self._epoch_crops = plan.epoch_crops
         self._history_writer = HistoryWriter(checkpointer.folder.path)
         self._first_seconds = clock.elapsed()
         self._first_done = progress.done
         self._losses: list[Tensor] = []  # since the history's last row
 
-    def fit(self) -> bool:
+    def fit(self, should_end: Callable[[Progress], bool] = lambda _: False) -> bool:
         """Train to the end of the budget, or until Ctrl-C or SIGTERM.
+
+        Args:
+            should_end: Rank 0 calls it after each new row of the history, and it may end the run there.
 
         Returns:
             Whether the run reached its end.
@@ -98,13 +103,18 @@ class Trainer:
                 miou = self._validate() if should_validate else None
                 if should_log:
                     self._log(miou)
-                if should_save:
+                    is_ended = self.process_group.on_rank_zero(lambda: should_end(progress))
+                    if is_ended and not should_save:
+                        self._require_finite(check_weights=True)
+                    should_stop = should_stop or is_ended
+                if should_save or should_stop:
                     progress.seconds = self.clock.elapsed()
                     self.process_group.on_rank_zero(self._save)
                     saved_at = time.monotonic()
                 show(progress.done, self._status())
                 if should_stop:
                     break
+        self.was_interrupted = any(self.process_group.all_max([stop.is_set()]))
         return progress.done >= 1
 
     def _train_step(self) -> float:
@@ -132,7 +142,7 @@ class Trainer:
 
     def _require_finite(self, check_weights: bool) -> None:
         """Stop every rank if any has diverged, before that can reach a checkpoint."""
-        is_finite = bool(torch.stack(self._losses).isfinite().all())
+        is_finite = not self._losses or bool(torch.stack(self._losses).isfinite().all())
         if is_finite and check_weights:
             is_finite = self.state.is_finite()
         (has_diverged,) = self.process_group.all_max([not is_finite])

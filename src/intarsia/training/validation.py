@@ -110,7 +110,7 @@ def report_run(
         on_training_images=not plan.val,
         estimate=lead,
         estimate_label=estimate.label if estimate else "mIoU",
-        is_teachers=bool(plan.taught) and not plan.val,
+        is_teachers=plan.is_teachers_estimate,
     )
     if plan.val:
         estimate = Estimate.of(scores)
@@ -127,7 +127,7 @@ def _some_crops(pipeline: Pipeline, step: int) -> tuple[Array, Array]:
 
 
 def _whose_estimate(plan: Plan) -> list[str]:
-    if not plan.taught or plan.estimate is None:
+    if not plan.is_teachers_estimate or plan.estimate is None:
         return []
     return ["That score is the teacher's. Every label has reached the model through it, so none is left to test it on."]
 

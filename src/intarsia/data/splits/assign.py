@@ -44,6 +44,8 @@ def split(
     """
     asked = _asked_shares(val, test, seed)
     dataset = open_dataset(data, **data_options)
+    if dataset.pairs:
+        raise IntarsiaError('`split` writes lists into a folder. Give pairs as {"train": ..., "val": ...} instead.')
     samples = dataset.samples
     folder = dataset.lists_folder or _new_lists_folder(dataset)
     stored = stored_lists(folder, [sample.name for sample in samples])

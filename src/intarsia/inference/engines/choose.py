@@ -15,7 +15,7 @@ from intarsia.inference.engines.base import Engine, largest_batch
 from intarsia.inference.engines.bfloat16 import Bfloat16Engine, has_bfloat16, suits_bfloat16
 from intarsia.inference.engines.onnx_runtime import OnnxRuntimeEngine
 from intarsia.inference.engines.open_vino import OpenVinoEngine
-from intarsia.storage.card import Card
+from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.utils.parallel import thread_count
 from intarsia.utils.resources import memory_limit
@@ -50,7 +50,7 @@ def open_engine(file: Path, engine: str | None = None, device: str | None = None
         raise IntarsiaError(f"{file}: a checkpoint runs on torch. For {engine}, use `intarsia export` first.")
     card, content = read_onnx(file)
     is_our_choice = engine is None and device is None
-    if is_our_choice and card.precision == "fp32" and _torch_has_gpu():
+    if is_our_choice and card.precision == "fp32" and card.model != OWN_MODULE and _torch_has_gpu():
         return _open_with_torch(file, None)
     return card, cpu_engine(content, card, engine)
 
@@ -162,4 +162,4 @@ def _open_with_torch(file: Path, device: str | None) -> tuple[Card, Engine]:
     from intarsia.utils.devices import choose_device
 
     card, module = read_network(file)
-    return card, TorchEngine(module, choose_device(device), replay=True)
+    return card, TorchEngine(module, choose_device(device), replay=card.model != OWN_MODULE)

@@ -39,6 +39,15 @@ class Estimate:
         labelled_share = scores.labelled_share if scores.is_sparse else None
         return cls(headline.label, headline.value, interval, scores.miou, labelled_share)
 
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """Read an estimate that was stored as JSON.
+
+        Args:
+            fields: The stored values.
+        """
+        return cls(**fields | {"interval": fields["interval"] and tuple(fields["interval"])})
+
     def __str__(self) -> str:
         text = f"{self.label} {percent(self.value)}"
         if self.interval:
@@ -76,8 +85,6 @@ class Findings:
         Args:
             fields: The stored values.
         """
-        estimate = fields.get("estimate")
-        if estimate:
-            interval = estimate["interval"] and tuple(estimate["interval"])
-            fields = fields | {"estimate": Estimate(**estimate | {"interval": interval})}
+        if fields.get("estimate"):
+            fields = fields | {"estimate": Estimate.from_dict(fields["estimate"])}
         return cls(**fields)

@@ -4,12 +4,13 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from intarsia.data.duplicates import joined_groups
 from intarsia.data.sample import Sample
 from intarsia.data.splits.placement import lookalike_groups
 from intarsia.data.survey import survey_images
@@ -55,16 +56,27 @@ class Trial:
     step_seconds: float = math.inf
 
 
-def make_folds(plan: Plan, count: int, already_trained_on: frozenset[str]) -> list[Fold]:
+def make_folds(
+    plan: Plan,
+    count: int,
+    already_trained_on: frozenset[str],
+    *,
+    together: Sequence[Hashable] = (),
+    most_scored: int = MOST_SCORED,
+) -> list[Fold]:
     """Divide the training images so that each is held out once, together with any that look like it.
 
     Args:
         plan: Gives the images and the seed.
         count: The most folds.
         already_trained_on: The digests of images that the starting weights have seen, which are never held out.
+        together: A key for each training image. Those with the same key share a fold too.
+        most_scored: The most images to score in each fold.
     """
     survey = survey_images(plan.dataset, plan.train)
     groups = lookalike_groups(survey.thumbnails(), fewest=2)
+    if together:
+        groups = joined_groups(groups.tolist(), together)
     is_known = np.array([facts.digest in already_trained_on for facts in survey.facts])
     has_class = plan.dataset.count_table(survey.samples) > 0
 
@@ -82,7 +94,7 @@ def make_folds(plan: Plan, count: int, already_trained_on: frozenset[str]) -> li
         if has_class[is_trained].any() and has_class[is_scored].any():
             train = list(itertools.compress(survey.samples, is_trained))
             held_out = list(itertools.compress(survey.samples, is_scored))
-            folds.append(Fold(train, spaced_subset(held_out, MOST_SCORED)))
+            folds.append(Fold(train, spaced_subset(held_out, most_scored)))
     return folds
 
 
@@ -103,7 +115,7 @@ def train_briefly(pipeline: Pipeline, samples: Sequence[Sample], allowance: Allo
     if not samples:
         return Trial(module.to(pipeline.device).eval(), steps=0)
 
-    state = TrainState(module, recipe, plan.class_shares, alone)
+    state = TrainState(module, recipe, plan.class_shares, alone, plan.own_loss)
     batch_size = recipe.batch // pipeline.world_size
     times = [time.monotonic()]  # of the start, and of each step's end
     step = 0
