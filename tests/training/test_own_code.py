@@ -84,7 +84,7 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
     image = scene(50, (37, 51))[0]
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     logits = model.load_into(Small())((to_tensor(image)[None] - mean) / std)["out"]
-    np.testing.assert_array_equal(model.predict(image).mask, logits[0].argmax(0))
+    np.testing.assert_array_equal(model.predict(image, scale=1).mask, logits[0].argmax(0))
 
 
 def test_a_callback_stops_a_run_which_then_resumes_exactly(trained, tmp_path):
