@@ -12,9 +12,10 @@ from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.manifest.description import describe
 from intarsia.data.manifest.source import Source
 from intarsia.data.options import Convention, DataOptions, GivenClasses, GivenVoid
+from intarsia.data.painted.overlay import read_all_labels
 from intarsia.data.pairs import ROOT, GivenPairs, Pairs
 from intarsia.data.problems import raise_errors as raise_errors
-from intarsia.data.reading.contents import Contents, read_contents
+from intarsia.data.reading.contents import Contents
 from intarsia.data.reading.mask_counts import CHUNK as CHUNK
 from intarsia.data.reading.mask_counts import decode_mask
 from intarsia.data.reading.pair_contents import read_pair_contents
@@ -226,13 +227,20 @@ def read_dataset(
 
     if not isinstance(data, str | os.PathLike):
         pairs = data if isinstance(data, Pairs) else Pairs(data)
-        return replace(_dataset_of(read_pair_contents(pairs, options, known), ROOT), pairs=pairs)
+        return replace(dataset_of(read_pair_contents(pairs, options, known), ROOT), pairs=pairs)
     description = describe(data)
-    contents = read_contents(description, options, known, reuse_values, pinned)
-    return _dataset_of(contents, description.root, description.manifest)
+    contents = read_all_labels(description, options, known, reuse_values, pinned)
+    return dataset_of(contents, description.root, description.manifest)
 
 
-def _dataset_of(contents: Contents, root: Path, manifest: Path | None = None) -> Dataset:
+def dataset_of(contents: Contents, root: Path, manifest: Path | None = None) -> Dataset:
+    """Put a dataset together.
+
+    Args:
+        contents: What was read.
+        root: Its folder.
+        manifest: The manifest in force, if any.
+    """
     return Dataset(
         root=root,
         format=contents.layout.format,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from intarsia.data.sample import Problem
-from intarsia.errors import IntarsiaError, list_some
+from intarsia.errors import FileError, IntarsiaError, list_some
 
 MOST_CAUSES_OF_A_KIND = 5
 MOST_FILES_NAMED = 3
@@ -62,6 +62,10 @@ def raise_errors(root: Path, problems: Sequence[Problem]) -> None:
     raise IntarsiaError("\n".join(lines))
 
 
+class NoLabelsError(FileError):
+    """A folder holds no labels in any format that is read."""
+
+
 class UnreadableDataError(IntarsiaError):
     """No dataset could be made of a folder.
 
@@ -69,7 +73,12 @@ class UnreadableDataError(IntarsiaError):
         format: The name of its format, or `unknown`.
         images: How many labelled images were found.
         problems: Everything found up to that point.
+
+    Attributes:
+        lacks_labels: Whether the cause is only that no format found any labels.
     """
+
+    lacks_labels = False
 
     def __init__(self, format: str, images: int, problems: list[Problem]) -> None:
         super().__init__("\n".join(summarise(errors_among(problems))))

@@ -1,11 +1,12 @@
 """The records that reading a dataset produces: an image with or without labels, and a problem with a file."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from intarsia.classes import Array
+from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.naming import ROLES
 from intarsia.errors import FileError
 from intarsia.imaging.masks import RawMask, read_raw_mask
@@ -36,6 +37,7 @@ class Sample:
         further_labels: The other files that the mask is painted from, where there is one for each class or object.
         is_blank: Whether it has no label file, and counts as all background.
         has_own_mask: Whether it is a page with a mask file to itself, so that `page` is only that of the image.
+        mapping: What its mask's values mean, where that is not the dataset's own mapping, as for a painted mask.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Sample:
     further_labels: tuple[Path, ...] = ()
     is_blank: bool = False
     has_own_mask: bool = False
+    mapping: LabelMapping | None = field(default=None, compare=False)
 
     @classmethod
     def blank(cls, name: str, image: Path, split: str | None) -> "Sample":

@@ -20,13 +20,14 @@ from intarsia.utils.partials import remove_stale_partials as remove_stale_partia
 
 PathLike = str | os.PathLike[str]
 LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}  # what systems and tools leave in folders
+PAINTED_FOLDER = "intarsia-labels"  # where `label` saves. Only its own reader looks inside.
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 NOT_REGULAR = "is a pipe, a device or a socket, not a regular file"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def list_files(root: Path) -> list[str]:
-    """Sorted relative POSIX paths of the files below a folder, without hidden files and litter.
+    """Sorted relative POSIX paths of the files below a folder, without hidden files, litter and painted labels.
 
     Pipes and devices are left out with a warning, since reading one may never end.
 
@@ -40,7 +41,7 @@ def list_files(root: Path) -> list[str]:
         if real_path in ancestors:  # a link back to a parent
             return
         for entry in os.scandir(folder):
-            if entry.name.startswith(".") or entry.name.lower() in LITTER:
+            if entry.name.startswith(".") or entry.name.lower() in LITTER or entry.name == PAINTED_FOLDER:
                 continue
             if entry.is_dir():
                 visit(entry.path, f"{prefix}{entry.name}/", ancestors | {real_path})
@@ -69,6 +70,19 @@ def require_regular(path: PathLike) -> None:
         raise FileError(os.fspath(path), f"{cause}. Give an ordinary file.")
 
 
+def read_bytes(path: Path) -> bytes:
+    """A file's content. Any failure is a FileError.
+
+    Args:
+        path: The file.
+    """
+    try:
+        require_regular(path)
+        return path.read_bytes()
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}.") from None
+
+
 def read_text(path: Path) -> str:
     """A file's text. Any failure is a FileError.
 
@@ -76,12 +90,9 @@ def read_text(path: Path) -> str:
         path: A UTF-8 file, with or without a byte-order mark.
     """
     try:
-        require_regular(path)
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise FileError(path, "is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
-    except OSError as error:
-        raise FileError(path, f"cannot be read: {error.strerror}.") from None
 
 
 def read_json(path: Path) -> Any:

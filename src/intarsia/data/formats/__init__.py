@@ -12,6 +12,7 @@ from intarsia.data.formats import camvid, cityscapes, coco, cvat, folders, geojs
 from intarsia.data.formats.joining import refuse_to_choose
 from intarsia.data.formats.unread import unread_labels
 from intarsia.data.manifest.source import MANIFEST_NAME, Source, UnclearDataError
+from intarsia.data.problems import NoLabelsError
 from intarsia.data.sample import Problem
 from intarsia.data.scan import FileTree, Layout
 from intarsia.errors import FileError, require_choice
@@ -106,14 +107,17 @@ def _mention_unread(tree: FileTree, layout: Layout) -> None:
 def _unrecognised(tree: FileTree, format: str | None) -> FileError:
     """Why no format fits. The likeliest causes are labels of another kind, and a JSON file that cannot be read."""
     unread = unread_labels(tree, only_certain=True)
+    if not unread:
+        for document in tree.documents.values():
+            if isinstance(document, FileError):
+                return document
+        unread = unread_labels(tree)
     if unread:
-        return unread
-    for document in tree.documents.values():
-        if isinstance(document, FileError):
-            return document
-    return unread_labels(tree) or FileError(
+        return NoLabelsError(unread.file, unread.cause)
+    return NoLabelsError(
         tree.root,
         f"has {len(tree.images)} image(s) and no {format or 'known kind of'} labels for them. "
         "Put images in images/ and masks of the same names in masks/, or give a labelling tool's export. "
-        f"Masks that lie elsewhere can be described in {MANIFEST_NAME}, with `images` and `labels` patterns.",
+        f"Masks that lie elsewhere can be described in {MANIFEST_NAME}, with `images` and `labels` patterns. "
+        "To paint labels, run `intarsia label`.",
     )

@@ -11,8 +11,8 @@ from intarsia.data.dataset import Dataset
 from intarsia.data.manifest.description import Description, dataset_files
 from intarsia.data.manifest.source import MANIFEST_NAME, Source, manifest_text
 from intarsia.data.options import DataOptions
+from intarsia.data.painted.overlay import read_all_labels
 from intarsia.data.problems import UnreadableDataError, errors_among
-from intarsia.data.reading.contents import read_contents
 from intarsia.errors import FileError
 from intarsia.utils.files import write_file
 
@@ -58,7 +58,7 @@ def _reads_the_same(dataset: Dataset, sources: list[Source]) -> bool:
     """Whether these sources give the dataset's files and images without labels, and no further errors."""
     description = Description(dataset.root, dataset_files(dataset.root), dataset.root / MANIFEST_NAME, sources)
     try:
-        contents = read_contents(description, DataOptions(), known=(), reuse_values=False, pinned=None)
+        contents = read_all_labels(description, DataOptions(), known=(), reuse_values=False, pinned=None)
     except UnreadableDataError:
         return False
     return (

@@ -13,7 +13,7 @@ from intarsia.data.manifest.description import Description
 from intarsia.data.manifest.restating import full_sources
 from intarsia.data.manifest.source import Source
 from intarsia.data.options import Convention, DataOptions
-from intarsia.data.problems import UnreadableDataError, errors_among
+from intarsia.data.problems import NoLabelsError, UnreadableDataError, errors_among
 from intarsia.data.reading.join import join_parts
 from intarsia.data.reading.mask_counts import MaskCounts, count_masks
 from intarsia.data.reading.parts import Part, find_part
@@ -77,7 +77,9 @@ def read_contents(
             raise FileError(description.root, cause)
         masks = counted[0] if len(counted) == 1 else join_parts(counted, description.manifest or description.root)
     except FileError as error:
-        raise _unreadable(parts, [*_problems_of(parts, whole), Problem.of("unreadable", error)]) from None
+        failure = _unreadable(parts, [*_problems_of(parts, whole), Problem.of("unreadable", error)])
+        failure.lacks_labels = isinstance(error, NoLabelsError)
+        raise failure from None
 
     whole.format = _format_of(parts)
     whole.problems = _problems_of(parts, whole)

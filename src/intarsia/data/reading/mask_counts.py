@@ -93,6 +93,7 @@ def decode_mask(mapping: LabelMapping, sample: Sample) -> Array:
         mapping: From raw values to class indices.
         sample: The sample.
     """
+    mapping = sample.mapping or mapping
     raw = sample.read_raw_mask()
     no_data = _no_data_under(raw, sample)
     if no_data is None:

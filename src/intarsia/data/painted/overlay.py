@@ -1,0 +1,184 @@
+"""Laying painted labels over a dataset. A painted mask replaces all of its image's own labels."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from intarsia.classes import MAX_CLASSES, VOID, Array, Classes, name_key
+from intarsia.data.labels.mapping import LabelMapping
+from intarsia.data.manifest.description import Description
+from intarsia.data.options import Convention, DataOptions
+from intarsia.data.painted.bare import read_own_labels
+from intarsia.data.painted.folder import PaintedClass, PaintedFolder, find_painted, match_classes, read_painted_mask
+from intarsia.data.problems import UnreadableDataError
+from intarsia.data.reading.contents import Contents, read_contents
+from intarsia.data.reading.mask_counts import CHUNK, MaskCounts, decode_mask
+from intarsia.data.sample import Problem, Sample
+from intarsia.data.scan import FileTree, Layout, folder_of
+from intarsia.data.splits.membership import apply_outer_lists
+from intarsia.errors import FileError
+from intarsia.imaging.masks import RawMask, class_counts
+from intarsia.utils.files import read_bytes
+from intarsia.utils.parallel import or_error, thread_map
+
+
+def read_all_labels(
+    description: Description,
+    options: DataOptions,
+    known: Sequence[Convention],
+    reuse_values: bool,
+    pinned: Mapping[str, str] | None,
+) -> Contents:
+    """`read_contents`, with any painted labels on top.
+
+    Args:
+        description: The dataset.
+        options: The user's options.
+        known: How some models' training data was read.
+        reuse_values: Whether the models' mask values count too, and not only their options.
+        pinned: The split of some images by name, which outranks the dataset's own account.
+    """
+    tree = FileTree(description.root, description.files)
+    folders = find_painted(tree)
+    if not folders:
+        return read_contents(description, options, known, reuse_values, pinned)
+
+    painted = [entry for folder in folders for entry in folder.read_classes()]
+    # The dataset's own labels know a class by its old name, and an added one not at all.
+    old_names = {name_key(entry.name): entry.original for entry in painted}
+    own_void = [old_names.get(name_key(word), word) for word in options.void]
+    own_options = replace(options, void=tuple(filter(None, own_void)))
+    contents = read_own_labels(description, own_options, known, reuse_values, pinned)
+
+    remembered = [name for convention in known for name in convention.ignored_names]
+    added_void = [word for word in (*options.void, *remembered) if name_key(word) in old_names]
+    void = tuple(dict.fromkeys([*contents.convention.options.void, *added_void]))
+    convention = replace(contents.convention, options=replace(contents.convention.options, void=void))
+    contents = replace(contents, convention=convention)
+    for folder in folders:
+        contents = lay_over(contents, folder, tree)
+    if not contents.masks.samples:
+        cause = "has no labelled image yet. Paint some with `intarsia label`."
+        problems = [*contents.layout.problems, Problem("unreadable", str(description.root), cause)]
+        raise UnreadableDataError(contents.layout.format, 0, problems)
+    return contents
+
+
+def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Contents:
+    """A dataset with one folder's painted labels: its classes renamed and added to, and its masks replaced.
+
+    Args:
+        contents: The dataset without them. Its layout is changed in place.
+        folder: The painted labels.
+        tree: The dataset's files.
+    """
+    layout = contents.layout
+    painted = folder.read_classes()
+    mapping, indices = _joined_classes(contents, painted, folder)
+    painted_mapping = LabelMapping(mapping.classes, "id", dict(enumerate(indices)) | {VOID: VOID})
+
+    samples = {sample.name: sample for sample in contents.masks.samples}
+    unlabelled = {image.name: image for image in contents.unlabelled}
+    added_classes = len(mapping.classes) - len(contents.masks.mapping.classes)
+    counts = {name: np.pad(own, (0, added_classes)) for name, own in contents.masks.counts.items()}
+    shapes = dict(contents.masks.shapes)
+
+    def read(item: tuple[str, Path]) -> tuple[Sample, Array, tuple[int, ...]] | None:
+        name, file = item
+        image = samples.get(name) or unlabelled.get(name)
+        if image is None:
+            return None
+        # The bytes are kept, so that painting can go on while this dataset is being trained on.
+        draw = partial(_draw, file, read_bytes(file), len(painted))
+        sample = Sample(name, image.image, file, image.split, draw=draw, page=image.page, mapping=painted_mapping)
+        if isinstance(image, Sample):
+            sample = replace(sample, embedded=image.embedded, given_split=image.given_split, is_listed=image.is_listed)
+        else:
+            sample = replace(sample, given_split=tree.splits.split_of(folder_of(name)))
+        mask = decode_mask(mapping, sample)
+        return sample, class_counts(mask, len(mapping.classes)), mask.shape
+
+    files = folder.mask_files()
+    results = list(thread_map(or_error(read), files.items(), chunk=CHUNK))
+    for (name, file), result in zip(files.items(), results, strict=True):
+        if result is None:
+            layout.warn("unpaired", file, "was painted on an image that is not in the dataset, so it is not used.")
+        elif isinstance(result, FileError):
+            layout.problems.append(Problem.of("unreadable", result))
+        else:
+            samples[name], counts[name], shapes[name] = result
+            unlabelled.pop(name, None)
+
+    _forget_mended_problems(layout, before=contents.masks.samples, after=list(samples.values()))
+    placed = list(samples.values())
+    if len(placed) > len(contents.masks.samples):
+        placed = _listed_again(tree, layout, placed)
+    masks = MaskCounts(placed, mapping, counts, shapes)
+    return replace(contents, masks=masks, unlabelled=list(unlabelled.values()))
+
+
+def _draw(file: Path, content: bytes, class_count: int) -> RawMask:
+    return RawMask(read_painted_mask(file, content, class_count))
+
+
+def _joined_classes(
+    contents: Contents, painted: Sequence[PaintedClass], folder: PaintedFolder
+) -> tuple[LabelMapping, list[int]]:
+    """The dataset's mapping with the painted classes, and each one's index in it. Its own classes keep their order."""
+    mapping = contents.masks.mapping
+    own = mapping.classes
+    ignored = {name_key(word) for word in contents.convention.options.void}
+    ignored |= {name_key(entry.name) for entry in mapping.entries if entry.name not in own.names}
+
+    names = list(own.names)
+    colours = list(own.colours)
+    indices = []
+    for entry, match in zip(painted, match_classes(painted, own), strict=True):
+        is_ignored = name_key(entry.name) in ignored or name_key(entry.original or "") in ignored
+        if match is None and is_ignored:
+            indices.append(VOID)
+        elif match is None:
+            indices.append(len(names))
+            names.append(entry.name)
+            colours.append(entry.rgb)
+        else:
+            indices.append(match)
+            if entry.name != entry.original:
+                names[match] = entry.name
+    if len(names) > MAX_CLASSES or len(set(names)) < len(names):
+        cause = f"makes two classes share a name, or more than {MAX_CLASSES} in all. Rename one with `intarsia label`."
+        raise FileError(folder.classes_file, cause)
+
+    ids = own.ids
+    if ids is not None:  # `predict` can write a dataset's own values, so an added class needs one too
+        taken = {*mapping.indices, *ids}
+        free = (value for value in itertools.count() if value not in taken)
+        ids += tuple(itertools.islice(free, len(names) - len(own)))
+    classes = Classes(tuple(names), tuple(colours), ids, named=own.named or tuple(names) != own.names)
+    added_values = {ids[index]: index for index in range(len(own), len(names))} if ids else {}
+    return replace(mapping, classes=classes, indices=mapping.indices | added_values), indices
+
+
+def _forget_mended_problems(layout: Layout, before: Sequence[Sample], after: Sequence[Sample]) -> None:
+    """What was wrong with a label file no longer matters once no image takes its labels from it."""
+    in_use = {str(file) for sample in after for file in sample.files}
+    replaced = {str(file) for sample in before for file in sample.files} - in_use
+    layout.problems = [problem for problem in layout.problems if problem.file not in replaced]
+
+
+def _listed_again(tree: FileTree, layout: Layout, samples: list[Sample]) -> list[Sample]:
+    """The lists that `intarsia split` wrote may name the images that have only painted labels."""
+    listed = Layout(layout.format, samples)
+    apply_outer_lists(tree, listed)
+    lists = listed.lists_folder
+    if lists is None:
+        return samples
+    layout.lists_folder = lists
+    layout.problems = [problem for problem in layout.problems if not Path(problem.file).is_relative_to(lists)]
+    layout.problems += listed.problems
+    pairs = zip(samples, listed.samples, strict=True)
+    return [replace(sample, split=placed.split, is_listed=placed.is_listed) for sample, placed in pairs]
