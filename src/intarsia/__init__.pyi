@@ -13,6 +13,7 @@ from .inference.predict import predict as predict
 from .inference.predictor import Model as Model
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import load as load
+from .labelling.label import label as label
 from .models import create_model as create_model
 from .tools.bench import bench as bench
 from .tools.demo import demo as demo

@@ -1,9 +1,10 @@
-"""Commands that prepare a dataset: `check`, `split` and `convert`."""
+"""Commands that prepare a dataset: `label`, `check`, `split` and `convert`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 import intarsia
 from intarsia.cli.app import Data, Json, app, with_data_options
@@ -15,6 +16,22 @@ if TYPE_CHECKING:
     from intarsia.data.check import CheckResult
 
 MAX_SIZES_SHOWN = 4
+
+
+@app.command()
+@with_data_options
+def label(
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder of images, with no labels, some or all.")],
+    model: Annotated[Path | None, Option(help="A model to make suggestions and find label errors.")] = None,
+    port: Annotated[int, Option(help="The port on this machine. By default any free one.", show_default=False)] = 0,
+    recipe: Annotated[str | None, Option(help="A named recipe or a TOML file, for the Train button.")] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
+    *,
+    data_options: dict[str, Any],
+) -> None:
+    """Label images in your browser, with suggestions that learn as you paint."""
+    browser = sys.stdout.isatty() and not no_browser
+    intarsia.label(data, model=model, port=port, recipe=recipe, browser=browser, **data_options)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The command that trains a model."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +13,14 @@ from intarsia.cli.app import (
     Backbone,
     Data,
     Device,
+    Json,
     Options,
     app,
     assignments,
     keep_freed_memory,
     with_data_options,
 )
-from intarsia.cli.show import say, show_table
+from intarsia.cli.show import say, show_json, show_table
 
 
 @app.command()
@@ -49,6 +51,7 @@ def train(
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the recipe.")] = None,
     options: Options = None,
     device: Device = None,
+    json: Json = False,
     *,
     data_options: dict[str, Any],
 ) -> None:
@@ -74,8 +77,18 @@ def train(
     run = intarsia.train(
         data, out=out, groups=groups, resume=resume, device=device, started=STARTED, **data_options, **fields
     )
-    if os.environ.get("RANK", "0") == "0":  # under torchrun, only rank 0 speaks
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, only rank 0 speaks
+        return
+    if json:
+        show_json(_outcome(run))
+    else:
         _show_outcome(run)
+
+
+def _outcome(run: "intarsia.Run") -> dict[str, Any]:
+    score = asdict(run.score) | {"kind": _kind_of_score(run)} if run.score else None
+    facts = {name: getattr(run, name) for name in ("finished", "learnt", "shortfalls", "cautions", "notes")}
+    return {"path": str(run.path), "score": score, **facts}
 
 
 def _kind_of_score(run: "intarsia.Run") -> str:

@@ -67,7 +67,7 @@ def overlay(
         no_data: The (H, W) pixels that have no data. They are drawn black.
     """
     require_opacity(opacity)
-    classes = _brightened(classes)
+    classes = brightened(classes)
     height, width = mask.shape
     strip = legend_strip(mask, classes) if legend else np.empty((0, width, 3), np.uint8)
     canvas = np.concatenate((to_rgb8(image), strip))
@@ -83,7 +83,7 @@ def overlay(
     return canvas
 
 
-def _brightened(classes: Classes) -> Classes:
+def brightened(classes: Classes) -> Classes:
     """Bright colours in place of VOC's, which labelling tools give by default, and which are too dark on a photo."""
     bright = {voc_colour(index): default_colour(index) for index in range(len(classes))}
     if not bright.keys() >= set(classes.colours):

@@ -1,1 +1,1 @@
-"""Labelling in the browser: the server, its page, and the model that suggests."""
+"""Labelling in the browser. Start reading at `label.py`, and for the page itself at `page/js/main.js`."""

@@ -1,6 +1,7 @@
 """The folder of painted labels: a list of classes, and a mask of their indices for each image that was painted on."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -68,6 +69,12 @@ class PaintedFolder:
         """The list of classes, which is written before the first mask."""
         return self.path / CLASSES_FILE
 
+    def lock(self) -> AbstractContextManager[object]:
+        """A lock for the threads and processes that change the folder. Readers need none."""
+        from filelock import FileLock  # an install for predicting lacks it
+
+        return FileLock(self.path / ".lock")
+
     def mask_file(self, image: str) -> Path:
         """Where an image's mask is kept.
 
@@ -123,9 +130,7 @@ def read_painted_mask(file: Path, content: bytes, class_count: int) -> Array:
     """
     values = read_raw_mask(file, content).values
     if values.dtype != "uint8" or ((values >= class_count) & (values != VOID)).any():
-        raise FileError(
-            file, f"holds values that {CLASSES_FILE} does not list. Restore it, or remove it."
-        )
+        raise FileError(file, f"holds values that {CLASSES_FILE} does not list. Restore it, or remove it.")
     return values
 
 

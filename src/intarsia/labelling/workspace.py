@@ -1,0 +1,85 @@
+"""All that the server holds for one folder, and how `--classes` and `--model` set it up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from intarsia.classes import VOID
+from intarsia.data.options import DataOptions
+from intarsia.data.painted.folder import PaintedFolder
+from intarsia.errors import IntarsiaError
+from intarsia.inference.predictor import load
+from intarsia.labelling.assistant import Assistant
+from intarsia.labelling.class_list import ClassList
+from intarsia.labelling.images import Images, open_without_painted
+from intarsia.labelling.masks import Masks
+from intarsia.labelling.training_job import TrainingJob
+from intarsia.utils.files import PathLike
+
+
+class Workspace:
+    """A folder that is being labelled.
+
+    Args:
+        data: The folder or its manifest.
+        options: How to read it. Its `classes` are added, and name the values of masks that have no names.
+        model: A model to suggest with.
+        train_options: The options of the command line for the Train button.
+    """
+
+    def __init__(self, data: PathLike, options: DataOptions, model: PathLike | None, train_options: Sequence[str]):
+        model_classes = None if model is None else load(model).classes  # a mistake shows before anything is written
+        dataset = open_without_painted(data, replace(options, classes=None))
+        self.folder = PaintedFolder(dataset.root)
+        self.images = Images(dataset)
+        self.classes = ClassList(self.folder, dataset.classes)
+        if options.classes:
+            if not dataset.classes.named:
+                self._name_mask_values(data, options)
+            self.classes.add([entry.name for entry in options.classes.class_entries])
+        elif model_classes and not self.classes.entries():
+            self.classes.add(model_classes.names)
+
+        self.masks = Masks(self.folder, self.images, self.classes)
+        self.training = TrainingJob([str(Path(data).absolute()), *train_options], self.folder.path / "runs")
+        self.has_recipe = "--recipe" in train_options
+        self.assistant = Assistant(self.images, self.masks)
+        try:
+            if model is not None:
+                self.assistant.use_model(Path(model), self.classes.names())
+        except IntarsiaError:
+            self.close()
+            raise
+
+    def train(self, network: str, minutes: float) -> None:
+        """Start a training whose model will suggest.
+
+        Args:
+            network: One of `training_job.NETWORKS`.
+            minutes: The time for it.
+        """
+        names = self.classes.names()
+        if len(names) < 2 or not any(map(self.masks.has_labels, self.images.names)):
+            raise IntarsiaError("Paint at least two classes first.")
+
+        def use_model(run: Path) -> None:
+            self.assistant.use_model(run, names)
+            self.assistant.follow_classes(self.classes.names())
+
+        self.training.start(network, minutes, use_model)
+
+    def close(self) -> None:
+        """End the training and the work in the background. The labels are saved already."""
+        self.training.close()
+        self.assistant.close()
+
+    def _name_mask_values(self, data: PathLike, options: DataOptions) -> None:
+        """Keep the names as renamings, so that `train` needs no `--classes`."""
+        own = self.images.dataset.classes
+        named = open_without_painted(data, options).classes
+        positions = own.lookup_in(named, used=np.zeros(len(own), bool))
+        values = self.classes.own_lookup()
+        matched = [index for index in range(len(own)) if positions[index] != VOID]
+        self.classes.rename({int(values[index]): named.names[positions[index]] for index in matched})
