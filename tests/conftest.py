@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 from helpers import TINY, make_dataset
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 import intarsia
 
@@ -31,3 +34,11 @@ def run(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(run):
     return intarsia.load(run, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 import timm
 from clips import make_video
 from helpers import REPOSITORY, TINY, TINY_DINOV2, save, scene
+from painting import no_weights
 
 import intarsia
 from intarsia.cli.app import app
+from intarsia.labelling.suggesting import Suggester
 from intarsia.training.recipe import Recipe
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -44,11 +47,17 @@ def workplace(run, data, tmp_path, monkeypatch):
                 arguments["epochs"] = SHRUNK["epochs"]
         return train(data, **arguments | {"started": None})
 
+    def open_and_close(data, label=intarsia.label, **arguments):
+        with label(data, **arguments | {"browser": False, "wait": False}) as server:
+            return server
+
+    monkeypatch.setattr("intarsia.labelling.assistant.Suggester", partial(Suggester, load_encoder=no_weights))
     create_model = timm.create_model  # the tests download no weights
     monkeypatch.setattr(
         timm, "create_model", lambda *given, **named: create_model(*given, **named | {"pretrained": False})
     )
     monkeypatch.setattr(intarsia, "train", tiny)
+    monkeypatch.setattr(intarsia, "label", open_and_close)
     monkeypatch.chdir(tmp_path)
 
 

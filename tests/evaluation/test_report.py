@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 from doubles import averager
 from helpers import NAMES, make_dataset, pixels_of, save, write
-from playwright.sync_api import sync_playwright
 
 import intarsia
 from intarsia.classes import VOID
@@ -25,14 +24,6 @@ from intarsia.evaluation.report.training import write_training_report
 ODD_NAMES = ("<script>alert(1)</script>", "=1+1", "道路")
 LONG_NAMES = tuple(f"surface_defect_on_the_outer_ring_of_the_bearing_{kind}" for kind in ("none", "scratch", "dent"))
 SPOILT_BOXES = ((2900, 1800, 87, 76), (400, 2200, 87, 76))  # left, top, width, height
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

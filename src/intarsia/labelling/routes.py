@@ -10,7 +10,7 @@ from isal import isal_zlib
 from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import HTTPException
 
-from intarsia.classes import Array
+from intarsia.classes import Array, is_background
 from intarsia.errors import IntarsiaError
 from intarsia.labelling import pictures
 from intarsia.labelling.guards import HEADERS, MOST_UPLOAD_BYTES
@@ -38,7 +38,7 @@ class Skipped(BaseModel):
 
 class TrainingChoices(BaseModel):
     network: Literal["accurate", "fast", "offline"]
-    minutes: Annotated[float, Field(gt=0, le=24 * 60)]
+    minutes: Annotated[float, Field(gt=0, le=24 * 60)] | None
 
 
 def create_app(workspace: Workspace) -> Flask:
@@ -107,7 +107,10 @@ def status() -> Json:
     assistant = workspace.assistant
     number = request.args.get("image", type=int)
     return {
-        "classes": [{"name": printable(entry.name), "colour": entry.colour} for entry in workspace.classes.entries()],
+        "classes": [
+            {"name": printable(entry.name), "colour": entry.colour, "isBackground": is_background(entry.name)}
+            for entry in workspace.classes.entries()
+        ],
         "marks": _marks(workspace.images, workspace.masks.painted),
         "revision": None if number is None else workspace.masks.revision(_name(abs(number))),
         "suggester": asdict(assistant.suggester.status) | {"version": assistant.version},

@@ -31,7 +31,7 @@ class Report:
     Args:
         state: It is `finished` only if the run reached its end, whether or not it has learnt.
         run: The run's folder.
-        minutes: The time that it was given.
+        minutes: The time that it was given, if any.
         lines: What it has printed.
         outcome: What `train --json` gave at its end.
         suggests: Whether its model now makes the suggestions.
@@ -39,7 +39,7 @@ class Report:
 
     state: Literal["running", "stopping", "finished", "stopped", "failed"]
     run: str
-    minutes: float
+    minutes: float | None
     lines: list[str] = field(default_factory=list)
     outcome: dict[str, Any] | None = None
     suggests: bool = False
@@ -68,19 +68,25 @@ class TrainingJob:
             return None
         return asdict(self._report) | {"seconds": time.monotonic() - self._started}
 
-    def start(self, network: str, minutes: float, use_model: Callable[[Path], None]) -> None:
+    def start(self, network: str, minutes: float | None, use_model: Callable[[Path], None]) -> None:
         """Begin a training, and return at once.
 
         Args:
             network: One of `NETWORKS`.
-            minutes: The time for it.
+            minutes: The time for it, or None to leave that to the recipe.
             use_model: Is called with the run's folder, if it ends with a model that has learnt.
         """
         with self._lock:
             if self._follower and self._follower.is_alive():
                 raise IntarsiaError("A training is running already. Stop it first.")
             run = next(path for number in itertools.count(1) if not os.path.lexists(path := self._runs / str(number)))
-            options = ["--out", str(run), "--minutes", str(minutes), "--json", *NETWORKS[network]]
+            options = [
+                "--out",
+                str(run),
+                "--json",
+                *NETWORKS[network],
+                *(["--minutes", str(minutes)] if minutes else []),
+            ]
             # -P keeps the working folder, which may be a dataset from anywhere, out of the import path.
             command = [sys.executable, "-P", "-X", "utf8", "-m", "intarsia", "train", *self._arguments, *options]
             output = tempfile.TemporaryFile()  # noqa: SIM115 - `_follow` closes it

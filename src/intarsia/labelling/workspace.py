@@ -53,12 +53,12 @@ class Workspace:
             self.close()
             raise
 
-    def train(self, network: str, minutes: float) -> None:
+    def train(self, network: str, minutes: float | None) -> None:
         """Start a training whose model will suggest.
 
         Args:
             network: One of `training_job.NETWORKS`.
-            minutes: The time for it.
+            minutes: The time for it, or None to leave that to the recipe.
         """
         names = self.classes.names()
         if len(names) < 2 or not any(map(self.masks.has_labels, self.images.names)):

@@ -32,10 +32,11 @@ const COMMANDS = {
   accept: tool("accept", "Accept a suggested region", "A"),
   acceptAll: { title: "Accept the whole suggestion", keys: ["Shift+A"], run: acceptAll, when: () => state.suggestion },
   closePolygon: { title: "Close the polygon", keys: ["Enter"], run: closePolygon },
+  dropCorner: { title: "Drop its last corner", keys: ["Backspace"], run: () => dropCorners(1) },
   dropPolygon: { title: "Drop the polygon", keys: ["Escape"], run: () => dropCorners() },
   smaller: { title: "Smaller brush", keys: ["["], run: () => nudge("#size", -Math.ceil($("#size").value / 5)) },
   larger: { title: "Larger brush", keys: ["]"], run: () => nudge("#size", Math.ceil($("#size").value / 4)) },
-  undo: { title: "Undo", keys: ["Ctrl+Z"], run: () => dropCorners(1) || editable()?.undo() },
+  undo: { title: "Undo", keys: ["Ctrl+Z"], run: () => editable()?.undo(), when: () => state.sheet?.history.undo.length },
   redo: { title: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], run: () => editable()?.redo(), when: () => state.sheet?.history.redo.length },
   numberedClass: { title: "Choose a class", keys: [..."123456789"], shown: "1 to 9", run: (key) => chooseClass(key - 1) },
   classAbove: { title: "The class above", keys: ["↑"], run: () => chooseClass(state.chosenClass - 1) },
@@ -77,8 +78,9 @@ function keyName(event) {
 
 function onKey(event) {
   const key = keyName(event);
-  const isTyping = event.target.matches("select, input:not([type=range], [type=checkbox])");
-  const isForControl = event.target.matches("button, input") && ["Enter", ...Object.values(SYMBOLS)].includes(key);
+  const focus = event.target.closest("dialog") ? document.body : event.target; // it lingers in a dialog that has just closed
+  const isTyping = focus.matches("select, input:not([type=range], [type=checkbox])");
+  const isForControl = focus.matches("button, input") && ["Enter", ...Object.values(SYMBOLS)].includes(key);
   if (isTyping || isForControl || $("dialog[open]")) return;
   const command = Object.values(COMMANDS).find(({ keys }) => keys.includes(key));
   if (!command) return;

@@ -4,7 +4,7 @@ import { getBlob, getJson, getMask, postJson } from "./api.js";
 import { $, $$, element, toast } from "./dom.js";
 import { allSaved } from "./saving.js";
 import { Sheet } from "./sheet.js";
-import { state, update } from "./state.js";
+import { state, update, watch } from "./state.js";
 
 const visited = new Set();
 let chosenBands = null; // { count, bands }, which holds for every image with so many
@@ -90,7 +90,7 @@ export async function refreshOffers() {
   const { number } = state;
   if (number === null) return;
   const { images } = await postJson(`images/${number}/next`, { skipped: [...visited] });
-  if (number === state.number) update({ offered: images });
+  if (number === state.number && images.join() !== state.offered.join()) update({ offered: images });
 }
 
 /** The first offer, or once every image has labels, simply the following one. */
@@ -100,5 +100,6 @@ export function openNext() {
 }
 
 export function startOpening() {
+  watch(["suggestion"], () => state.suggestion && refreshOffers()); // what is worth labelling depends on the labels
   for (const control of $$("#stretch, #bands")) control.addEventListener("change", changePicture);
 }

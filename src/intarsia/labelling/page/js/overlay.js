@@ -33,8 +33,10 @@ function palettes() {
     const withAlpha = (alpha) => (Math.round(255 * alpha) << 24) | ((rgb & 0xff) << 16) | (rgb & 0xff00) | (rgb >> 16);
     inside[value] = hatch[value] = withAlpha(opacity);
     edge[value] = edge[SUGGESTED + value] = withAlpha(1);
-    inside[SUGGESTED + value] = withAlpha(0.3 * opacity);
-    hatch[SUGGESTED + value] = withAlpha(0.8 * opacity);
+    // A suggested background covers most of an image, and must not veil it.
+    inside[SUGGESTED + value] = entry.isBackground ? 0 : withAlpha(0.3 * opacity);
+    hatch[SUGGESTED + value] = withAlpha((entry.isBackground ? 0.3 : 0.8) * opacity);
+    if (entry.isBackground) inside[value] = hatch[value] = withAlpha(0.6 * opacity);
   });
   return { inside, hatch, edge };
 }

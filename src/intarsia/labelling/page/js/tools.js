@@ -46,8 +46,8 @@ function pan(start) {
 }
 
 function addCorner(sheet, point) {
-  const distanceToFirst = corners.length > 2 && Math.hypot(point.x - corners[0].x, point.y - corners[0].y) * view.zoom;
-  if (distanceToFirst !== false && distanceToFirst < CLOSING_DISTANCE) closePolygon();
+  const isNear = (corner) => Math.hypot(point.x - corner.x, point.y - corner.y) * view.zoom < CLOSING_DISTANCE;
+  if (corners.length > 2 && isNear(corners[0])) closePolygon();
   else corners.push(point);
 }
 
@@ -61,12 +61,10 @@ export function closePolygon() {
   dropCorners();
 }
 
-/** Forget the polygon's last corners, by default all. Returns whether it had any. */
+/** Forget the polygon's last corners, by default all. */
 export function dropCorners(count = Infinity) {
-  const hadAny = corners.length > 0;
   corners = corners.slice(0, Math.max(0, corners.length - count));
   drawGuides();
-  return hadAny;
 }
 
 /** The area of one label, or of none. With Shift, the suggested region, which so gets another class. */

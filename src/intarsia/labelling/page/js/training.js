@@ -12,12 +12,17 @@ let wasRunning = false;
 
 const percent = (share) => (100 * share).toFixed(1);
 const isRunning = () => ["running", "stopping"].includes(state.training?.state);
-// `train` fits itself to its minutes, so the clock tells how far it is.
-const shareDone = ({ seconds, minutes }) => Math.min(ALMOST_DONE, seconds / (60 * minutes));
+
+/** `train` fits itself to its minutes, so the clock tells how far it is. Without them, its own lines do. */
+function shareDone({ seconds, minutes, lines }) {
+  const printed = parseInt(lines.findLast((line) => /^ *\d+%/.test(line)) ?? "0");
+  return Math.min(ALMOST_DONE, minutes ? seconds / (60 * minutes) : printed / 100);
+}
 
 function title(training) {
   const { outcome } = training;
   const secondsLeft = Math.ceil(60 * training.minutes - training.seconds);
+  if (training.state === "running" && !training.minutes) return "Training…";
   if (training.state === "running") return secondsLeft > 0 ? `Training: ${clock(secondsLeft)} left` : "Finishing…";
   if (training.state === "stopping") return "Stopping…";
   if (training.state === "failed") return "The training failed";
@@ -78,11 +83,12 @@ async function send(path, choices) {
 
 export function startTraining() {
   watch(["training", "folder"], showTraining);
+  watch(["folder"], () => state.folder.hasRecipe && ($("#duration input").value = ""));
   $("#stop-training").addEventListener("click", () => send("training/stop"));
   $("#training form").addEventListener("submit", (event) => {
     event.preventDefault();
     const { network, minutes } = event.target.elements;
     // "fast" adds no option, so a recipe has the whole say.
-    send("training", { network: state.folder.hasRecipe ? "fast" : network.value, minutes: minutes.valueAsNumber });
+    send("training", { network: state.folder.hasRecipe ? "fast" : network.value, minutes: minutes.valueAsNumber || null });
   });
 }

@@ -1,0 +1,194 @@
+"""What is painted must come back from `open_dataset`, with no option, whatever the folder held before."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import NAMES, errors_of, make_dataset, pixels_of, refused, save, scene, with_masks, write
+from painting import files_in, photos, serving
+from PIL import Image
+
+import intarsia
+
+CORNER = np.s_[:5, :7]
+
+
+def masks_by_name(root, **options):
+    dataset = intarsia.open_dataset(root, **options)
+    dataset.require_valid()
+    return dataset, {sample.name: dataset.read(sample)[1] for sample in dataset.samples}
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    return make_dataset(tmp_path / "data", {"train": 2, "val": 1})
+
+
+def test_strokes_on_a_folder_without_labels_are_partial_labels(tmp_path):
+    photos(tmp_path)
+    with serving(tmp_path, classes="background,crack") as page:
+        assert errors_of(tmp_path) == [f"{tmp_path}: has no labelled image yet. Paint some with `intarsia label`."]
+        page.paint("01.png", np.s_[10:12, 5:40], 0)
+        painted = page.paint("01.png", np.s_[30:32, 5:40], 1)
+
+    dataset, masks = masks_by_name(tmp_path)
+    assert dataset.classes.names == ("background", "crack")
+    assert np.array_equal(masks.pop("01.png"), painted) and not masks
+    assert np.array_equal(pixels_of(tmp_path / "intarsia-labels/masks/01.png.png"), painted)
+    result = intarsia.check(tmp_path, save=True)
+    assert (result.images, result.unlabelled, result.problems) == (1, 2, [])
+    assert result.labelled_share == {"all": 140 / (48 * 64)}
+    assert intarsia.check(tmp_path).to_dict() == result.to_dict()  # now through the saved manifest
+
+
+@pytest.mark.parametrize("format", ["folders", "voc", "labelme", "coco"])
+def test_labels_of_any_format_are_corrected_and_their_files_stay(labelled, tmp_path, format):
+    root = intarsia.convert(labelled, to=format, out=tmp_path / format)
+    before, expected = masks_by_name(root)
+    files = files_in(root)
+    name = before.select("val")[0].name
+    with serving(root) as page:
+        assert np.array_equal(page.mask(name), expected[name])
+        assert not (root / "intarsia-labels").exists()  # looking writes nothing
+        page.json("classes", {"names": ["green"]})
+        page.json("classes/1", {"name": "crimson"})
+        expected[name] = page.paint(name, CORNER, 3)
+
+    after, masks = masks_by_name(root)
+    assert files_in(root) == files
+    assert after.classes.names == ("background", "crimson", "blue", "green")
+    assert [sample.split for sample in after.samples] == [sample.split for sample in before.samples]
+    np.testing.assert_equal(masks, expected)
+    assert after.count_table(after.samples).sum(axis=0).tolist() == np.bincount(np.ravel([*masks.values()])).tolist()
+    copy, copied = masks_by_name(intarsia.convert(root, to="folders", out=tmp_path / "copy"))
+    assert np.array_equal(copied[copy.select("val")[0].name], expected[name])
+
+
+def test_undoing_everything_leaves_the_image_as_it_came(labelled):
+    with serving(labelled) as page:
+        own = page.mask("images/train/00.png")
+        page.paint("images/train/00.png", CORNER, 2)
+        assert page.json("status")["marks"] == "pll"
+        page.paint("images/train/00.png", CORNER, own[CORNER])
+        assert page.json("status")["marks"] == "lll"
+    assert not list(labelled.glob("intarsia-labels/**/*.png"))
+
+
+def test_classes_name_the_values_of_masks_that_have_no_names(tmp_path):
+    with_masks(tmp_path, [np.uint8(255) * (scene(seed)[1] == 1) for seed in range(2)])
+    with serving(tmp_path, classes="metal,crack") as page:
+        assert page.classes == ["metal", "crack"]
+        painted = page.paint("images/0.jpg", CORNER, 1)
+    dataset, masks = masks_by_name(tmp_path)
+    assert (dataset.classes.names, dataset.classes.named) == (("metal", "crack"), True)
+    assert np.array_equal(masks["images/0.jpg"], painted)
+
+
+def test_painted_classes_follow_a_class_table_that_comes_later(tmp_path):
+    make_dataset(tmp_path, {"train": 2}, names=None)
+    with serving(tmp_path) as page:
+        painted = page.paint("images/train/00.png", CORNER, 2)
+    write(tmp_path / "classes.txt", "\n".join(NAMES))
+    dataset, masks = masks_by_name(tmp_path)
+    assert dataset.classes.names == NAMES
+    assert np.array_equal(masks["images/train/00.png"], painted)
+
+
+def test_void_takes_added_and_renamed_classes(labelled):
+    with serving(labelled, classes=["green"]) as page:
+        page.json("classes/1", {"name": "crimson"})
+        painted = page.paint("images/train/00.png", CORNER, 3)
+    dataset, masks = masks_by_name(labelled, void="green,crimson")
+    assert dataset.classes.names == ("background", "blue")
+    assert np.array_equal(masks["images/train/00.png"], np.array([0, 255, 1, 255])[painted])
+    again = intarsia.open_dataset(labelled, **dataset.convention.options.to_dict())  # as resuming does
+    assert again.classes == dataset.classes
+
+
+def test_painted_images_keep_their_split_and_can_be_split(tmp_path):
+    photos(tmp_path / "a/train")
+    photos(tmp_path / "a/test", 1)
+    with serving(tmp_path / "a", classes="x,y") as page:
+        for name in ("train/01.png", "test/00.png"):
+            page.paint(name, CORNER, 1)
+    splits = {sample.name: sample.split for sample in intarsia.open_dataset(tmp_path / "a").samples}
+    assert splits == {"train/01.png": "train", "test/00.png": "test"}
+
+    with serving(photos(tmp_path / "b", 6), classes="x,y") as page:
+        for name in page.names:
+            page.paint(name, CORNER, 1)
+    lists = intarsia.split(tmp_path / "b", val=0.5)
+    dataset = intarsia.open_dataset(tmp_path / "b")
+    assert [sample.name for sample in dataset.select("val")] == lists["val"]
+    assert dataset.problems == [] and all(sample.is_listed for sample in dataset.samples)
+
+
+def test_a_new_image_joins_the_training_images_of_a_labelled_dataset(labelled):
+    save(labelled / "images/train/new.png", scene(9)[0])
+    with serving(labelled) as page:
+        page.paint("images/train/new.png", CORNER, 1)
+    dataset, _ = masks_by_name(labelled)
+    assert (len(dataset.select("train")), dataset.unlabelled) == (3, [])
+
+
+def test_a_sub_folder_that_was_labelled_by_itself_counts_in_its_parent(tmp_path):
+    for folder, classes in (("monday", "x,y"), ("tuesday", "y,z")):
+        with serving(photos(tmp_path / folder, 1), classes=classes) as page:
+            page.paint("00.png", CORNER, 1)
+    dataset, masks = masks_by_name(tmp_path)
+    found = {name: dataset.classes.names[mask[0, 0]] for name, mask in masks.items()}
+    assert found == {"monday/00.png": "y", "tuesday/00.png": "z"}
+
+
+def test_a_turned_photo_is_painted_as_it_is_seen(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(tmp_path / "a.jpg", scene(0)[0], exif=exif)
+    with serving(tmp_path, classes="x,y") as page:
+        painted = page.paint("a.jpg", CORNER, 1)
+    assert painted.shape == (64, 48)
+    assert np.array_equal(masks_by_name(tmp_path)[1]["a.jpg"], painted)
+
+
+def test_painting_mends_a_damaged_mask(labelled):
+    write(labelled / "masks/train/00.png", "damaged")
+    assert errors_of(labelled)
+    with serving(labelled) as page:
+        assert "00.png" in page.json("images/0")["warning"]
+        page.paint("images/train/00.png", CORNER, 1)
+    assert errors_of(labelled) == []
+
+
+def test_an_open_dataset_is_not_disturbed_by_further_painting(tmp_path):
+    with serving(photos(tmp_path), classes="x,y") as page:
+        painted = page.paint("00.png", CORNER, 1)
+        dataset = intarsia.open_dataset(tmp_path)
+        page.paint("00.png", CORNER, 255)
+    assert np.array_equal(dataset.read(dataset.samples[0])[1], painted)
+
+
+def test_faults_in_the_painted_folder_are_named(tmp_path):
+    with serving(photos(tmp_path), classes="x,y") as page:
+        page.paint("00.png", CORNER, 1)
+    masks = tmp_path / "intarsia-labels/masks"
+    shutil.copy(masks / "00.png.png", masks / "gone.png.png")
+    save(masks / "01.png.png", np.full((48, 64), 7, np.uint8))
+    problems = {(problem.kind, problem.file) for problem in intarsia.check(tmp_path).problems}
+    assert problems >= {("unpaired", str(masks / "gone.png.png")), ("unreadable", str(masks / "01.png.png"))}
+    (tmp_path / "intarsia-labels/classes.json").unlink()
+    with refused("classes.json"):
+        intarsia.open_dataset(tmp_path)
+
+
+def test_labels_that_cannot_be_read_are_not_taken_for_none(tmp_path):
+    write(photos(tmp_path) / "annotations.json", '{"images": [')
+    with refused("annotations.json", "not valid JSON"), serving(tmp_path):
+        pass
+
+
+def test_predict_passes_over_painted_masks(tmp_path, run):
+    with serving(photos(tmp_path / "photos", 2), model=run) as page:
+        assert page.classes == list(NAMES)
+        page.paint("00.png", CORNER, 1)
+    intarsia.predict(run, tmp_path / "photos", out=tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out/masks").rglob("*.png")) == ["00.png", "01.png"]
