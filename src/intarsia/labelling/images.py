@@ -39,7 +39,7 @@ def open_without_painted(data: PathLike, options: DataOptions) -> Dataset:
     for folder in find_painted(tree):
         if folder.home:  # a sub-folder was labelled by itself
             contents = lay_over(contents, folder, tree)
-    return dataset_of(description, contents)
+    return dataset_of(contents, root, description.manifest)
 
 
 class Images:
