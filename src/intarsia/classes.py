@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,7 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold() or name
 
 
+@lru_cache(maxsize=1024)
 def is_background(name: str) -> bool:
     """Whether a name is one that datasets give to their background.
 

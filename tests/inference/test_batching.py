@@ -1,5 +1,7 @@
 """What a GPU does, run on the CPU: batches of images and tiles, and the argmax on the device."""
 
+import multiprocessing
+import sys
 import threading
 from dataclasses import replace
 
@@ -7,8 +9,12 @@ import numpy as np
 import pytest
 import torch
 from doubles import averager, blobs
+from helpers import save
 from torch import nn
 
+import intarsia
+from intarsia.inference import workers
+from intarsia.inference.engines import remote
 from intarsia.inference.engines.batching import Batcher
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.options import PredictOptions
@@ -95,3 +101,35 @@ def test_the_tiles_of_one_deep_image_are_batched(model):
     found, expected = (one.predict(image, tile=48, probabilities=True).logits for one in (on_device, plain))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
     assert network.batch_sizes == {4}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+@pytest.mark.parametrize(("kinds", "shared_bytes"), [("mask,counts", 1 << 20), ("mask,probabilities", 1000)])
+def test_worker_processes_write_what_threads_do(model, tmp_path, monkeypatch, kinds, shared_bytes):
+    on_device, _ = batched(averager(model))
+    for number in range(9):
+        save(tmp_path / f"photos/{number}.png", np.roll(blobs((40, 50)), 5 * number, axis=1))
+    (tmp_path / "photos/4.png").write_bytes(b"broken")
+
+    def results(out):
+        result = intarsia.predict(on_device, tmp_path / "photos", out=tmp_path / out, save=kinds, overwrite=True)
+        assert (result.images, [error.file[-5:] for error in result.failures]) == (8, ["4.png"])
+        return {file.name: file.read_bytes() for file in (tmp_path / out).rglob("[!.]*.*")}
+
+    expected = results("threads")
+    monkeypatch.setattr(remote, "SHARED_BYTES", shared_bytes)
+    for name, value in {"FEWEST_IMAGES": 1, "CHUNK": 2, "thread_count": lambda: 4}.items():
+        monkeypatch.setattr(workers, name, value)
+    monkeypatch.setattr("intarsia.inference.job.thread_map", None)
+    assert results("processes") == expected
+    assert results("processes") == expected  # so every worker has recorded its files as ours
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+def test_the_engines_error_reaches_the_worker_and_then_the_parent(model):
+    on_device, _ = batched(averager(model))
+    too_small = np.zeros((1, 3, 1, 1), np.uint8)
+    working = workers.process_map(lambda engine, batch: engine.infer(batch, True), on_device.engine, [too_small], 2)
+    with pytest.raises(RuntimeError, match="too small"), working as results:
+        next(results)

@@ -106,9 +106,22 @@ class ImageFile:
         elif self._is_16_bit_png or (self.picture.format == "JPEG" and self.picture.mode != "CMYK"):
             values = self._decode_with_opencv(self.picture.mode)
             palette = None
+        elif self.picture.format == "PNG" and self.picture.mode == "RGB" and "transparency" not in self.picture.info:
+            values = self._decode_rgb_png(self.picture)
+            palette = None
         else:
             values, palette = picture_values(self.picture)
         return upright(np.atleast_3d(values), self.orientation), palette
+
+    def _decode_rgb_png(self, picture: Image.Image) -> Array:
+        """libspng is a quarter faster than Pillow, but stricter, so Pillow has the last word on a faulty file."""
+        import imagecodecs
+
+        self.file.seek(0)
+        try:
+            return imagecodecs.spng_decode(self.file.read())
+        except imagecodecs.SpngError:
+            return np.asarray(picture)
 
     def _decode_with_opencv(self, mode: str) -> Array:
         """OpenCV is faster than Pillow on JPEG, and keeps all 16 bits of a colour PNG."""

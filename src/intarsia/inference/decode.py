@@ -17,7 +17,7 @@ from intarsia.inference.specks import without_specks
 from intarsia.inference.upsampling import Band, bands, softmax
 from intarsia.storage.decisions import Decisions
 
-MOST_VALUES_AT_ONCE = 1 << 20
+MOST_VALUES_AT_ONCE = 1 << 19
 FEWEST_VALUES_PER_PIXEL = 4  # a pixel's winner and its index take this much room, however few the classes
 CERTAIN = 65535  # a confidence of 1, as it is kept in uint16
 LEAST_ODDS = 1e-30  # keeps their logarithm finite
@@ -153,20 +153,27 @@ def _decode_by_argmax(band: Band, mask: Array, confidence: Array | None) -> None
     # The cells where another corner disagrees are then interpolated, in chunks that bound the memory.
     is_contested = (top_left != winners[1:, :-1]) | (top_left != winners[:-1, 1:]) | (top_left != winners[1:, 1:])
     has_pixels = rows.has_pixels[band.first_cell :][: len(top_left), None] & columns.has_pixels
-    contested_y, contested_x = (is_contested & has_pixels).nonzero()
-    pixels_per_cell = rows.pixels.shape[1] * columns.pixels.shape[1]
+    contested = np.flatnonzero(is_contested & has_pixels)
+    pixels_per_cell = len(rows.pixels) * len(columns.pixels)
     values_per_cell = pixels_per_cell * max(FEWEST_VALUES_PER_PIXEL, logits.shape[2])
     chunk = max(1, MOST_VALUES_AT_ONCE // values_per_cell)
-    for start in range(0, len(contested_y), chunk):
-        y = contested_y[start : start + chunk]
-        x = contested_x[start : start + chunk]
+    for start in range(0, len(contested), chunk):
+        y, x = np.divmod(contested[start : start + chunk], top_left.shape[1])
         cell_rows = y + band.first_cell
-        blended = _interpolate(band, y, x, rows.weights[cell_rows], columns.weights[x])
-        chosen = blended.argmax(3)
-        flat_pixels = rows.pixels[cell_rows][:, :, None] * mask.shape[1] + columns.pixels[x][:, None, :]
-        mask.reshape(-1)[flat_pixels.reshape(-1)] = chosen.reshape(-1)
+        blended = _interpolate(band, y, x, rows.fractions.take(cell_rows, axis=1), columns.fractions.take(x, axis=1))
+        best = blended.max(axis=0)
+        flat_pixels = rows.pixels.take(cell_rows, axis=1)[:, None] * mask.shape[1] + columns.pixels.take(x, axis=1)
+        mask.reshape(-1)[flat_pixels] = _first_true(blended == best)
         if confidence is not None:
-            confidence.reshape(-1)[flat_pixels] = CERTAIN / (1 + _odds_against(blended, chosen))
+            blended -= best
+            confidence.reshape(-1)[flat_pixels] = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
+
+
+def _first_true(flags: Array) -> Array:
+    """`flags.argmax(0)` as uint8, for 3-D flags of each class. This is many times faster than `argmax` itself."""
+    last = len(flags) - 1
+    places_from_end = np.arange(last, -1, -1, dtype=np.uint8)[:, None, None, None]
+    return last - (flags.view(np.uint8) * places_from_end).max(axis=0)
 
 
 def _odds_against(logits: Array, winners: Array) -> Array:
@@ -180,18 +187,20 @@ def _odds_against(logits: Array, winners: Array) -> Array:
     return (odds.reshape(-1, classes) @ np.ones(classes, np.float32)).reshape(winners.shape)
 
 
-def _interpolate(band: Band, y: Array, x: Array, row_weights: Array, column_weights: Array) -> Array:
-    """(cells, height, width, classes): the logits at each pixel of the cells whose top left corners are (y, x)."""
+def _interpolate(band: Band, y: Array, x: Array, row_fractions: Array, column_fractions: Array) -> Array:
+    """(classes, height, width, cells): the logits at each pixel of the cells whose top left corners are (y, x).
+
+    The cells come last because they are the longest axis, and NumPy is quick only along the last.
+    """
     _, width, classes = band.logits.shape
-    cells = len(y)
-    top_left = y * width + x
-    corner_offsets = (0, 1, width, width + 1)
-    corners = band.logits.reshape(-1, classes).take(top_left[:, None] + corner_offsets, axis=0)
+    corner_offsets = np.array([[0, 1], [width, width + 1]])
+    corners = band.logits.reshape(-1, classes).take(corner_offsets[..., None] + y * width + x, axis=0)
     if band.softmax_first:
         corners = softmax(corners)
+    top, bottom = np.ascontiguousarray(corners.swapaxes(2, 3))[:, :, :, None]  # (left and right, classes, 1, cells)
 
     # Blend the top corners with the bottom ones, and then the left edge with the right one.
-    top_and_bottom = corners.reshape(cells, 2, 2 * classes)
-    left_and_right = (row_weights @ top_and_bottom).reshape(cells, -1, 2, classes)
-    blended = column_weights[:, None] @ left_and_right
+    left, right = (top + (bottom - top) * row_fractions)[:, :, :, None]
+    blended = (right - left) * column_fractions
+    blended += left
     return np.log(blended + LEAST_ODDS) if band.softmax_first else blended

@@ -67,7 +67,8 @@ class ForwardPass:
         has_one_view = not self.settings.flip and tuple(self.settings.scales) == (1,)
         is_whole = prepared.content is None and self._tile_for(prepared) is None
         fits = self.card.outputs * math.prod(shape) <= MOST_LOGITS_ON_DEVICE
-        if has_one_view and is_whole and fits and not self.card.has_borders:
+        is_plain_argmax = not self.card.has_borders and not self.card.preprocessing.softmax_first
+        if has_one_view and is_whole and fits and is_plain_argmax:
             return engine.likeliest_classes(prepared.whole(), shape, self.shared)
         return None
 

@@ -1,7 +1,7 @@
 """The work of one `predict`, with reading, inference and writing overlapped on threads."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -10,7 +10,7 @@ from pathlib import Path
 from intarsia.errors import FileError, OutOfMemoryError, memory_for
 from intarsia.imaging.video import Frame, open_video
 from intarsia.imaging.video_writer import video_writer
-from intarsia.inference.engines import callers_for
+from intarsia.inference.engines import Engine, callers_for
 from intarsia.inference.inputs import Input
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.outputs import Outputs, frame_stem, video_name
@@ -20,6 +20,7 @@ from intarsia.inference.previews import preview_images, preview_video
 from intarsia.inference.scale import LazyImage, ScaleChooser
 from intarsia.inference.stacks import StackPage
 from intarsia.inference.tables import TABLES
+from intarsia.inference.workers import process_map, processes_for
 from intarsia.inference.writers import KINDS, Kind, Style
 from intarsia.utils.console import log, track
 from intarsia.utils.files import csv_text
@@ -86,13 +87,21 @@ class Job:
         model = self._model.for_work(previews, self._settings)
         chooser = model.scale_chooser(self._settings)
         chooser.examine(previews)
-        callers = callers_for(model.engine, [preview.shape for preview in previews])
+        shapes = [preview.shape for preview in previews]
+        callers = callers_for(model.engine, shapes)
         shared = callers > 1 and len(items) > 1
-        predict_image = partial(self._predict_image, model=model, chooser=chooser, shared=shared)
 
+        def predict_image(engine: Engine, item: Input) -> Rows | FileError:
+            return self._predict_image(item, model.on_engine(engine), chooser, shared)
+
+        processes = processes_for(model.engine, shapes)
+        working: AbstractContextManager[Iterator[Rows | FileError]]
+        if processes > 1:
+            working = process_map(predict_image, model.engine, items, processes)
+        else:
+            working = closing(thread_map(partial(predict_image, model.engine), items, threads=callers))
         short_of_memory = []
-        outcomes = thread_map(predict_image, items, threads=callers)
-        with closing(outcomes):
+        with working as outcomes:
             for item, outcome in zip(items, track(outcomes, "Predicting", len(items)), strict=True):
                 if shared and isinstance(outcome, OutOfMemoryError):
                     short_of_memory.append(item)
@@ -100,7 +109,7 @@ class Job:
                     self._record(outcome)
         # The memory may have been held by another image, so each of these gets a turn alone.
         for item in short_of_memory:
-            self._record(predict_image(item, shared=False))
+            self._record(self._predict_image(item, model, chooser, shared=False))
 
     def predict_video(self, item: Input) -> None:
         """Predict on every frame of a video. A camera is read until the user presses Ctrl-C.

@@ -146,8 +146,16 @@ class Model:
         shapes = [image.shape for image in images]
         has_one_size = len(set(shapes)) <= 1 or self._letterbox(settings) is not None
         has_one_shape = has_one_size and len(settings.scales) == 1
+        return self.on_engine(engine_for_work(self.engine, sum(map(math.prod, shapes)), has_one_shape))
+
+    def on_engine(self, engine: Engine) -> "Model":
+        """The same model, with another engine.
+
+        Args:
+            engine: One that runs the same network.
+        """
         model = copy(self)
-        model.engine = engine_for_work(self.engine, sum(map(math.prod, shapes)), has_one_shape)
+        model.engine = engine
         return model
 
     def scale_chooser(self, settings: PredictOptions) -> ScaleChooser:

@@ -23,8 +23,8 @@ class Cells:
         of_pixel: The cell of each pixel.
         fraction: How far through its cell each pixel lies, from 0 to 1.
         first_pixel: The first pixel of each cell, followed by the number of pixels.
-        pixels: (cells, most pixels in a cell): the pixels of each cell. A shorter cell repeats its last.
-        weights: (cells, most pixels in a cell, 2): each pixel's weights for the logits before and after it.
+        pixels: (most pixels in a cell, cells): the pixels of each cell. A shorter cell repeats its last.
+        fractions: The `fraction` of each of those `pixels`.
         has_pixels: Whether each cell holds any pixel. Some do not if the mask is smaller than the logits.
     """
 
@@ -32,7 +32,7 @@ class Cells:
     fraction: Array
     first_pixel: Array
     pixels: Array
-    weights: Array
+    fractions: Array
     has_pixels: Array
 
 
@@ -113,7 +113,7 @@ def bands(
     """
     rows = _cells(shape[0], grid[0])
     columns = _cells(shape[1], grid[1])
-    pixels_per_row = rows.pixels.shape[1] * shape[1]
+    pixels_per_row = len(rows.pixels) * shape[1]
     rows_done = 0
     row_above = None
     for strip in strips:
@@ -154,7 +154,6 @@ def _cells(pixel_count: int, logit_count: int) -> Cells:
     first_pixel = np.searchsorted(of_pixel, np.arange(cell_count + 1))
     sizes = np.diff(first_pixel)
     last_pixel = first_pixel[1:] - 1
-    pixels = np.minimum(first_pixel[:-1, None] + np.arange(sizes.max()), last_pixel[:, None])
+    pixels = np.minimum(first_pixel[:-1] + np.arange(sizes.max())[:, None], last_pixel)
     fraction = (position - of_pixel).astype(np.float32)
-    weights = np.stack((1 - fraction[pixels], fraction[pixels]), axis=-1)
-    return Cells(of_pixel, fraction, first_pixel, pixels, weights, has_pixels=sizes > 0)
+    return Cells(of_pixel, fraction, first_pixel, pixels, fraction[pixels], has_pixels=sizes > 0)

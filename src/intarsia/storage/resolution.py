@@ -1,6 +1,7 @@
 """What a model's training images were like, for judging the magnification of other images against."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,10 +79,17 @@ class Resolution:
         Args:
             shape: An image's shape, which begins with its height and width.
         """
-        side_ratios = np.divide(self.sizes, shape[:2])
-        octaves_apart = np.abs(np.log2(side_ratios)).max(axis=1)
-        share_alike = np.mean(octaves_apart <= SIZE_TOLERANCE)
-        return bool(share_alike >= FAMILIAR_SHARE)
+        height, width = shape[:2]
+        alike = sum(
+            count
+            for (own_height, own_width), count in self._size_counts.items()
+            if max(abs(math.log2(own_height / height)), abs(math.log2(own_width / width))) <= SIZE_TOLERANCE
+        )
+        return alike / len(self.sizes) >= FAMILIAR_SHARE
+
+    @cached_property
+    def _size_counts(self) -> Counter[tuple[int, ...]]:
+        return Counter(map(tuple, self.sizes))
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Resolution":

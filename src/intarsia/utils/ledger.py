@@ -52,8 +52,10 @@ class Ledger:
         Args:
             name: A POSIX path relative to the folder.
         """
+        if not self.lists(name):
+            return False
         path = self.folder / name
-        return self.lists(name) and _is_plain_file(path) and _fingerprint(path) in self._known[name]
+        return _is_plain_file(path) and _fingerprint(path) in self._known[name]
 
     def claim(self, names: Iterable[str], overwrite: bool, is_unlisted_result: Callable[[str], bool]) -> None:
         """Refuse, before any work is done, unless all of these files may be written.
@@ -81,12 +83,9 @@ class Ledger:
         Args:
             name: The file's POSIX path, relative to the folder.
         """
-        path = self.folder / name
-        with atomic(path) as partial:
+        with atomic(self.folder / name) as partial:
             yield partial
-            if os.path.lexists(path):
-                self._require_ours(name)  # the user may have corrected it while we worked
-            self._record(name, _fingerprint(partial))
+            self._record_replacement(name, _fingerprint(partial))
 
     def write(self, name: str, content: bytes) -> None:
         """Write a file atomically, and record it.
@@ -95,8 +94,9 @@ class Ledger:
             name: The file's POSIX path, relative to the folder.
             content: Its bytes.
         """
-        with self.writing(name) as partial:
+        with atomic(self.folder / name) as partial:
             partial.write_bytes(content)
+            self._record_replacement(name, (len(content), zlib.crc32(content)))
 
     def remove(self, name: str) -> None:
         """Remove a file, if it is ours and unchanged.
@@ -113,13 +113,18 @@ class Ledger:
         cause = "was changed after intarsia wrote it" if self.lists(name) else "is not a known result of intarsia's"
         raise FileError(self.folder / name, f"{cause}, so it is never replaced. Choose another --out, or move it.")
 
+    def _record_replacement(self, name: str, fingerprint: Fingerprint) -> None:
+        if os.path.lexists(self.folder / name):
+            self._require_ours(name)  # the user may have corrected it while we worked
+        self._record(name, fingerprint)
+
     def _record(self, name: str, fingerprint: Fingerprint) -> None:
         with self._lock:
             if fingerprint in self._known[name]:
                 return
-            with self._file.open("a", encoding="ascii") as file:
+            with self._file.open("ab", buffering=0) as file:
                 # The line break comes first, so that it also ends a line that a crash cut short.
-                file.write("\n" + json.dumps([name, *fingerprint]))
+                file.write(b"\n" + json.dumps([name, *fingerprint]).encode())
             self._known[name].add(fingerprint)
 
 
