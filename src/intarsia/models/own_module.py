@@ -37,6 +37,7 @@ class ModuleLayout:
         size: The only height and width that it takes, if it takes no other.
         needs_contiguous: Whether it fails on tensors that are stored with their channels last.
         classifier: The name of the layer whose bias is added to the logits, if there is one.
+        parameters: How many weights it has.
     """
 
     name: str
@@ -47,6 +48,7 @@ class ModuleLayout:
     size: tuple[int, int] | None = None
     needs_contiguous: bool = False
     classifier: str | None = None
+    parameters: int = 0
 
     @property
     def classes(self) -> int:

@@ -56,6 +56,7 @@ def as_network(module: nn.Module, channels: int, size: tuple[int, int] | None = 
             layout,
             needs_contiguous=not _takes_channels_last(module, images),
             classifier=_find_classifier(module, images, layout.outputs),
+            parameters=sum(parameter.numel() for parameter in module.parameters()),
         )
     return OwnModule(module, layout, channels)
 
