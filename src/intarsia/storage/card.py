@@ -68,6 +68,7 @@ class Preprocessing:
         letterbox: A fixed input height and width, which replaces `scale`. Bars fill what the image leaves free.
         tile: The side of the largest square that the network takes at once, if that is less than for most networks.
         fitting: How an imported model's own project resizes images, which replaces `scale`.
+        smallest_side: A shorter side is stretched to this, where the network takes any size but a tiny one.
     """
 
     bands: int
@@ -79,6 +80,7 @@ class Preprocessing:
     letterbox: tuple[int, int] | None = None
     tile: int | None = None
     fitting: Fitting | None = None
+    smallest_side: int = 1
 
     def input_shape(self, shape: tuple[int, ...], scale: float | None = None) -> tuple[int, int]:
         """The height and width at which the network sees an image.
@@ -93,9 +95,8 @@ class Preprocessing:
         return self._input_side(height, scale), self._input_side(width, scale)
 
     def _input_side(self, side: int, scale: float) -> int:
-        scaled = round(side * scale)
-        multiples = max(1, math.ceil(scaled / self.multiple))
-        return multiples * self.multiple
+        scaled = max(self.smallest_side, round(side * scale))
+        return math.ceil(scaled / self.multiple) * self.multiple
 
     def scale_for(self, shape: tuple[int, ...]) -> float:
         """The factor by which an image is resized: the model's `scale`, or the one that gives it a fixed size.

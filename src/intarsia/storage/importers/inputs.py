@@ -78,6 +78,7 @@ def choose_inputs(stated: InputOptions, reading: Reading, network: Network) -> t
         scale=1,
         multiple=multiple,
         fitting=fitting,
+        smallest_side=network.output_stride,
     )
     return preprocessing, assumed
 

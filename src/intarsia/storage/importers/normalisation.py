@@ -65,7 +65,7 @@ def likeliest_normalisation(network: nn.Module, bands: int, default: Normalisati
     if best == default:
         return default, "its project's default, and what its BatchNorm suggests"
     if scores[best] - scores[default] < DECISIVE:
-        return default, f"its project's default, although its BatchNorm slightly favours {name_of(best)}"
+        return default, "its project's default, which its BatchNorm does not confirm"
     return best, f"what its BatchNorm suggests, although its project's default is {name_of(default)}"
 
 
