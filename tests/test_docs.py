@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import timm
+import torch
 from clips import make_video
+from foreign import bubbliiiing_mobilenet, publish
 from helpers import REPOSITORY, TINY, TINY_DINOV2, save, scene
 from painting import no_weights
 
@@ -62,7 +64,10 @@ def workplace(run, data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, workplace, model):
+def test_the_examples_run(page, workplace, model, tmp_path, monkeypatch):
+    if page.name == "other-models.md":
+        publish(tmp_path / "torch", monkeypatch)
+        torch.save(bubbliiiing_mobilenet().state, "theirs.pth")
     variables = {}
     for language, code in blocks(page):
         if language == "python":

@@ -64,7 +64,7 @@ class BubbliiiingDeepLab(ImportedNetwork):
         return self.classifier(self.refine(features))
 
     def _decode_cheaply(self, context: Tensor, shallow: Tensor) -> Tensor:
-        """`_decode` with about a fifth of its multiplications, which are four fifths of the MobileNet model's."""
+        """`_decode` with about a quarter of its multiplications, which are four fifths of the MobileNet model's."""
         height, width = shallow.shape[-2:]
         weight, bias = folded(self.fuse)
         from_context = convolve_enlarged(to_nhwc(context), weight[:, :WIDTH], height, width)
