@@ -4,6 +4,8 @@ Each group of commands is one module. A command reaches the API as `intarsia.<na
 so that `--help` loads nothing heavy.
 """
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -14,6 +16,8 @@ from intarsia.cli import data, training, scoring, deployment, tools  # noqa: F40
 from intarsia.cli.app import app
 from intarsia.errors import IntarsiaError, is_out_of_memory
 from intarsia.utils.console import log, printable
+
+NEW_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class MessageHandler(logging.Handler):
@@ -61,6 +65,9 @@ def _configure_process() -> None:
     # Our own threads fill the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    # Importing torch makes a million lasting objects. Searching them for garbage, also at exit, takes over a second.
+    gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # Treat SIGTERM as Ctrl-C, so that the stack unwinds and no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A class or file name may have characters that the terminal's encoding lacks.

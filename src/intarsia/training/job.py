@@ -29,7 +29,7 @@ from intarsia.training.run import Run
 from intarsia.training.schedule import Clock, make_budget
 from intarsia.training.step import TrainState
 from intarsia.training.trainer import Trainer
-from intarsia.training.validation import rehearse, report_run
+from intarsia.training.validation import report_run, validate
 from intarsia.training.verdict import unseen_classes, weak_learning
 from intarsia.utils.console import log
 
@@ -148,7 +148,8 @@ def _train_plan(
         log.info("Resuming at step %d, %.0f%% done.", progress.step, 100 * progress.done)
 
     if isinstance(pipeline, CachedPipeline):
-        rehearse(state.averaged, pipeline, process_group)
+        # The first validation computes features, so its time would mislead a timed run about how long its end takes.
+        validate(state.averaged, pipeline, process_group)
 
     checkpointer = Checkpointer(folder, plan.card)
     budget = make_budget(plan.recipe, plan.epoch_crops, clock)

@@ -4,19 +4,19 @@ Crops aimed at rare classes and weighted losses teach those classes, but leave t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from intarsia.classes import Array
-from intarsia.data.dataset import Dataset
-from intarsia.data.sample import Sample
 from intarsia.evaluation.confusion import count
 from intarsia.evaluation.metrics import miou_of
 from intarsia.imaging.masks import class_counts
 from intarsia.imaging.transforms import resize_mask
-from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.utils.parallel import thread_map
+
+Source = TypeVar("Source")
 
 MOST_LOGITS = 4e6  # over all images and classes
 FEWEST_POINTS = 100  # of a class, for its bias to mean anything
@@ -24,24 +24,21 @@ CANDIDATES = (0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2)  # smallest first, so that 
 LEAST_GAIN = 2e-4  # of mIoU
 
 
-def fit_logit_bias(model: Model, dataset: Dataset, samples: Sequence[Sample]) -> Array:
+def fit_logit_bias(predict: Callable[[Source], tuple[Array, Array]], images: Sequence[Source]) -> Array:
     """The bias to add to each class's logit, for the best mIoU on a grid of points in each image.
 
     Args:
-        model: The trained model.
-        dataset: The dataset as training sees it.
-        samples: Some of its training images.
+        predict: Gives an image's (rows, columns, classes) logits, and its true mask at any size.
+        images: Some training images.
     """
 
-    def sample_points(sample: Sample) -> tuple[Array, Array]:
-        image, mask = dataset.read(sample)
-        prediction = model.segment(image, sample.image, PredictOptions(scale=1), shared=True, keep_logits=True)
-        logits = np.asarray(prediction.logits)
+    def sample_points(image: Source) -> tuple[Array, Array]:
+        logits, mask = predict(image)
         labels = resize_mask(mask, logits.shape[:2])
-        spacing = math.ceil(math.sqrt(logits.size * len(samples) / MOST_LOGITS))
-        return logits[::spacing, ::spacing].reshape(-1, len(model.classes)), labels[::spacing, ::spacing].ravel()
+        spacing = math.ceil(math.sqrt(logits.size * len(images) / MOST_LOGITS))
+        return logits[::spacing, ::spacing].reshape(-1, logits.shape[2]), labels[::spacing, ::spacing].ravel()
 
-    logits, labels = zip(*thread_map(sample_points, samples), strict=True)
+    logits, labels = zip(*thread_map(sample_points, images), strict=True)
     return best_biases(np.concatenate(logits), np.concatenate(labels))
 
 

@@ -9,22 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
+from intarsia.classes import Array
 from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
 from intarsia.errors import IntarsiaError
 from intarsia.exporting.graph import onnx_bytes
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.engines.pytorch import TorchEngine
-from intarsia.inference.predictor import Model
+from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.models.base import EncodingNetwork, NormalisedNetwork
 from intarsia.storage.checkpoint import read_network
 from intarsia.storage.run_folder import RunFolder
 from intarsia.training.batches import Prefetcher
 from intarsia.training.distributed import ProcessGroup
-from intarsia.training.features.cache import CachedEngine, FeatureCache
+from intarsia.training.features.cache import CachedEngine, CachedView, FeatureCache
 from intarsia.training.features.loader import FeatureLoader
 from intarsia.training.features.views import ViewMaker
-from intarsia.training.loader import Loader
+from intarsia.training.loader import Loader, classes_of
+from intarsia.training.logit_bias import fit_logit_bias
 from intarsia.training.plan import Plan
 from intarsia.utils.console import log, track
 
@@ -136,6 +138,21 @@ class Pipeline:
             return Model(card, OnnxRuntimeEngine(onnx_bytes(card, module.state_dict())))
         return Model(card, TorchEngine(module, self.device))
 
+    def logit_bias(self, module: NormalisedNetwork) -> Array:
+        """The bias for each class's logit that suits the training images best.
+
+        Args:
+            module: The plan's network with any weights, in evaluation mode.
+        """
+        model = self.model(module)
+
+        def predict(sample: Sample) -> tuple[Array, Array]:
+            image, mask = self.plan.train_data.read(sample)
+            prediction = model.segment(image, sample.image, PredictOptions(scale=1), shared=True, keep_logits=True)
+            return np.asarray(prediction.logits), mask
+
+        return fit_logit_bias(predict, self.plan.calibration_samples)
+
     def exported_model(self, folder: RunFolder) -> Model:
         """The model that a run folder serves.
 
@@ -206,6 +223,17 @@ class CachedPipeline(Pipeline):
     def model(self, module: NormalisedNetwork, once: bool = False) -> Model:
         """See `Pipeline.model`."""
         return Model(self.plan.card, CachedEngine(module, self._cache, keep=not once))
+
+    def logit_bias(self, module: NormalisedNetwork) -> Array:
+        """See `Pipeline.logit_bias`. The first views serve, since they show the images as they are."""
+        engine = CachedEngine(module, self._cache)
+        num_classes = len(self.plan.card.classes)
+
+        def predict(view: CachedView) -> tuple[Array, Array]:
+            features, mask = self._cache.read(view)
+            return engine.decode(features)[0, :num_classes].transpose(1, 2, 0), classes_of(mask)
+
+        return fit_logit_bias(predict, self._cache.views[: len(self.plan.calibration_samples)])
 
     def exported_model(self, folder: RunFolder) -> Model:
         """See `Pipeline.exported_model`. Its weights are read from the file, and its features from the cache."""

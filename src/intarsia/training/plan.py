@@ -28,7 +28,6 @@ from intarsia.utils.sequences import spaced_subset
 # How many images are predicted during a run.
 MOST_MONITORED = 500
 MOST_CALIBRATING = 96
-MOST_ENCODED_CALIBRATING = 48
 FEWEST_PREDICTED = 8
 PREDICTED_PIXELS_A_MINUTE = 10e6  # of a timed run
 DECODING_COST = 0.1  # of a stored pixel, where predicting a working pixel costs 1
@@ -127,8 +126,7 @@ class Plan:
     @property
     def calibration_samples(self) -> list[Sample]:
         """The training images on which the logits' biases are fitted."""
-        encodes = isinstance(self.module.network, EncodingNetwork)
-        return self._affordable(self.train, MOST_ENCODED_CALIBRATING if encodes else MOST_CALIBRATING)
+        return self._affordable(self.train, MOST_CALIBRATING)
 
     def record(self) -> dict[str, Any]:
         """The content of run.json."""

@@ -16,7 +16,6 @@ from intarsia.training.checkpointing import Progress
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.few_labels.findings import Estimate
 from intarsia.training.loader import Loader
-from intarsia.training.logit_bias import fit_logit_bias
 from intarsia.training.pipelines import Pipeline
 from intarsia.training.plan import Plan
 from intarsia.utils.console import percent
@@ -48,31 +47,9 @@ def calibrate(module: NormalisedNetwork, pipeline: Pipeline, process_group: Proc
         pipeline: Gives the images, and runs the network.
         process_group: Rank 0 fits the biases, and every rank adds them.
     """
-    biases = _fit_biases(module, pipeline, process_group)
+    biases = process_group.on_rank_zero(lambda: pipeline.logit_bias(module))
     class_biases = module.network.classifier.get_parameter("bias")[: len(biases)]
     class_biases.add_(torch.from_numpy(biases).to(process_group.device))
-
-
-def rehearse(module: NormalisedNetwork, pipeline: Pipeline, process_group: ProcessGroup) -> None:
-    """Predict every image that the run will score or calibrate on, so that its features are cached.
-
-    That takes far longer than doing it again, so a timed run could not otherwise tell how long its end will take.
-
-    Args:
-        module: The network, which is left as it is.
-        pipeline: Gives the images, and keeps their features.
-        process_group: The ranks that share the work.
-    """
-    validate(module, pipeline, process_group)
-    if pipeline.plan.recipe.calibrate:
-        _fit_biases(module, pipeline, process_group)
-
-
-def _fit_biases(module: NormalisedNetwork, pipeline: Pipeline, process_group: ProcessGroup) -> Array:
-    plan = pipeline.plan
-    return process_group.on_rank_zero(
-        lambda: fit_logit_bias(pipeline.model(module), plan.train_data, plan.calibration_samples)
-    )
 
 
 def report_run(

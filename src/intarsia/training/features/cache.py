@@ -90,6 +90,14 @@ class FeatureCache:
             mask = self.store.add(view.mask)
             self.views.append(CachedView(view.name, features, mask, counts, find_anchors(classes)))
 
+    def read(self, view: CachedView) -> tuple[list[Tensor], Array]:
+        """A view's features, each as a batch of one, and its mask.
+
+        Args:
+            view: One of `views`.
+        """
+        return [as_float_batch([self.store.read(stored)]) for stored in view.features], self.store.read(view.mask)
+
     def features_of(self, image: Array, keep: bool) -> list[Tensor]:
         """An image's features, each as a batch of one.
 
@@ -152,9 +160,14 @@ class CachedEngine:
 
     def infer(self, batch: Array, shared: bool) -> Array:
         """See `Engine.infer`."""
-        logits = []
-        for image in batch.transpose(0, 2, 3, 1):
-            features = self._cache.features_of(image, self._keep)
-            with self._lock, torch.inference_mode():
-                logits.append(self._module(features)[0].numpy())
-        return np.concatenate(logits)
+        images = batch.transpose(0, 2, 3, 1)
+        return np.concatenate([self.decode(self._cache.features_of(image, self._keep)) for image in images])
+
+    def decode(self, features: list[Tensor]) -> Array:
+        """The (N, outputs, rows, columns) logits.
+
+        Args:
+            features: What the cache gave.
+        """
+        with self._lock, torch.inference_mode():
+            return self._module(features)[0].numpy()
