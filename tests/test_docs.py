@@ -72,15 +72,15 @@ def test_the_examples_run(page, workplace, model, tmp_path, monkeypatch):
     for language, code in blocks(page):
         if language == "python":
             exec(code, variables)
+        if "InferenceSession" in code and page.name == "deployment.md":
+            assert np.mean(variables["mask"] == model.predict("photo.jpg").mask) > 0.999
         for line in code.splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "intarsia"
             assert not app(arguments, standalone_mode=False), line
-    if "mask" in variables and page.name == "deployment.md":
-        assert np.mean(variables["mask"] == model.predict("photo.jpg").mask) > 0.999
 
 
-def test_the_onnx_runtime_example_runs_a_grey_model(tmp_path, monkeypatch):
+def test_the_onnx_runtime_examples_run_a_grey_model(tmp_path, monkeypatch):
     for seed in range(8):
         image, mask = scene(seed)
         save(tmp_path / f"data/images/{seed}.png", image[..., 0])
@@ -88,11 +88,13 @@ def test_the_onnx_runtime_example_runs_a_grey_model(tmp_path, monkeypatch):
     run = intarsia.train(tmp_path / "data", out=tmp_path / "run", epochs=20, learning_rate=0.01, **TINY)
     monkeypatch.chdir(run.path)
     save(run.path / "photo.jpg", scene(60, (50, 70))[0][..., 0])
-    (example,) = [code for _, code in blocks(REPOSITORY / "docs/deployment.md") if "InferenceSession" in code]
-    variables = {}
-    exec(example, variables)
-    assert variables["mask"].any()
-    assert np.mean(variables["mask"] == intarsia.load(run).predict("photo.jpg").mask) > 0.999
+    intarsia.export(run, out="alone.onnx", end_to_end=True)
+    end_to_end, plain = [code for _, code in blocks(REPOSITORY / "docs/deployment.md") if "InferenceSession" in code]
+    for example in (end_to_end, plain):
+        variables = {}
+        exec(example, variables)
+        assert variables["mask"].any()
+        assert np.mean(variables["mask"] == intarsia.load(run).predict("photo.jpg").mask) > 0.999
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -91,6 +91,8 @@ def export(
     model: ModelPath,
     out: Annotated[Path, Option(metavar="FILE.onnx")],
     int8: Annotated[bool, Option("--int8", help="Quantise, for faster prediction. Needs --data.")] = False,
+    end_to_end: Annotated[bool, Option("--end-to-end", help="Write a graph from an image to its mask.")] = False,
+    scale: Annotated[float | None, Option(help="With --end-to-end, the --scale that its images need.")] = None,
     data: Annotated[Path | None, Option(help="The dataset, for real images to check on.")] = None,
     max_loss: Annotated[float, Option(help="The points of validation mIoU that int8 may cost.")] = 0.5,
     options: ImportOptions = None,
@@ -103,6 +105,8 @@ def export(
         model,
         out=out,
         int8=int8,
+        end_to_end=end_to_end,
+        scale=scale,
         data=data,
         max_loss=max_loss,
         options=assignments(options),
@@ -114,3 +118,5 @@ def export(
         before = percent(result.miou_before, 2)
         after = percent(result.miou_after, 2)
         say(f"Validation mIoU {before} before int8 and {after} after. {result.float_layers} layer(s) stay in float.")
+    if end_to_end:
+        say(f"Run alone, it gives predict's masks on {percent(result.end_to_end_agreement, 3)}% of pixels.")

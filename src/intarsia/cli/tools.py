@@ -117,6 +117,8 @@ def _show_facts(facts: dict[str, Any], size: str) -> None:
         say(f"Input          {_input_text(facts['preprocessing'])}")
         say(f"Precision      {facts['precision']}")
         say(f"Classes        {', '.join(facts['classes'])}")
+        if facts["end_to_end_scale"]:
+            say(f"End to end     from an image to its mask, at --scale {facts['end_to_end_scale']:g}")
         if facts["has_borders"]:
             say("Borders        learnt, so touching objects are split")
     if is_trained and facts["decisions"]:

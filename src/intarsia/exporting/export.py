@@ -1,36 +1,31 @@
 """`export`: one ONNX file, written only if it is proven to be the same model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 
-from intarsia.classes import Array
 from intarsia.data.dataset import Dataset
-from intarsia.errors import FileError, IntarsiaError
+from intarsia.errors import IntarsiaError
 from intarsia.evaluation.selection import Selection
+from intarsia.exporting.agreement import images_to_compare, masks_of, require_agreement
 from intarsia.exporting.graph import onnx_bytes
 from intarsia.exporting.quantise import quantise
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.engines.pytorch import TorchEngine
-from intarsia.inference.inputs import synthetic_image
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.storage.card import Card
 from intarsia.storage.checkpoint import read_network
 from intarsia.storage.importers.sources import is_foreign
-from intarsia.storage.onnx_file import is_checkpoint
-from intarsia.storage.onnx_writing import require_replaceable
+from intarsia.storage.onnx_file import is_checkpoint, read_onnx
+from intarsia.storage.onnx_writing import require_replaceable, with_card
 from intarsia.storage.recall import open_for_models
 from intarsia.storage.run_folder import model_file
 from intarsia.utils.console import log
 from intarsia.utils.files import PathLike, write_file
-from intarsia.utils.sequences import spaced_subset
-
-LEAST_AGREEMENT = 0.999  # rounding decides a few pixels where two classes tie
-IMAGES_COMPARED = 8
-SYNTHETIC_SHAPES = ((97, 131), (256, 192), (360, 480))
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,7 @@ class ExportResult:
         miou_before: For int8, the float model's validation mIoU.
         miou_after: For int8, the written model's validation mIoU.
         float_layers: For int8, how many convolutions were left in float.
+        end_to_end_agreement: For an end-to-end file, the share of pixels on which it, run alone, agrees with `predict`.
     """
 
     path: Path
@@ -50,6 +46,7 @@ class ExportResult:
     miou_before: float | None = None
     miou_after: float | None = None
     float_layers: int | None = None
+    end_to_end_agreement: float | None = None
 
 
 def export(
@@ -57,6 +54,8 @@ def export(
     *,
     out: PathLike,
     int8: bool = False,
+    end_to_end: bool = False,
+    scale: float | None = None,
     data: PathLike | Dataset | None = None,
     max_loss: float = 0.5,
     options: Mapping[str, Any] | None = None,
@@ -69,6 +68,9 @@ def export(
         model: A run folder, a checkpoint or an ONNX file.
         out: The file to write, which ends in `.onnx`.
         int8: Whether to quantise the model. That needs `data`.
+        end_to_end: Whether the graph goes from an image of any size to its mask, and not from a batch to its logits.
+        scale: For an end-to-end file, the factor that brings its images to the training images' magnification. The
+            default is 1, or that of `model` if it is an end-to-end file.
         data: A dataset. Its images replace synthetic ones in the check, and calibrate and validate an int8 model.
         max_loss: The points of validation mIoU that int8 may lose.
         options: For another project's checkpoint, as for `load`. The file keeps them, and the names in `classes`.
@@ -82,16 +84,17 @@ def export(
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")
 
     card, module = read_network(file)
+    card = replace(card, end_to_end_scale=_end_to_end_scale(card, end_to_end, scale))
     dataset = None
     if data is not None:
         dataset, provenances = open_for_models(data, [(card.provenance, file)], **data_options)
-    content = onnx_bytes(card, module.state_dict()) if is_checkpoint(file) else file.read_bytes()
+    content = onnx_bytes(card, module.state_dict()) if is_checkpoint(file) else _network_bytes(file, card)
 
     original = Model(card, TorchEngine(module, torch.device("cpu")))
     exported = Model(card, OnnxRuntimeEngine(content))
-    agreement = _agreement(original, exported, _images_to_compare(card, dataset))
-    if agreement < LEAST_AGREEMENT:
-        raise FileError(out, f"was not written: its masks agree with PyTorch's on only {agreement:.2%} of the pixels.")
+    agreement = require_agreement(
+        out, "PyTorch's", masks_of(original), masks_of(exported), images_to_compare(card, dataset)
+    )
     result = ExportResult(out, agreement)
     del exported  # its session need not take up memory while int8 models are built
 
@@ -104,30 +107,34 @@ def export(
         val = validation.samples()
         quantised = quantise(card, content, dataset, train, val, max_loss)
         content = quantised.content
+        card = replace(card, precision="int8")
         result = replace(
             result,
             miou_before=quantised.miou_before,
             miou_after=quantised.miou_after,
             float_layers=quantised.float_layers,
         )
+    if end_to_end:
+        from intarsia.exporting.end_to_end.checked import checked_end_to_end  # importing it compiles its scripts
+
+        content, agreement = checked_end_to_end(out, card, content, dataset)
+        result = replace(result, end_to_end_agreement=agreement)
     write_file(out, content, durable=True)
     return result
 
 
-def _images_to_compare(card: Card, dataset: Dataset | None) -> Iterator[Array]:
-    if dataset:
-        return (sample.read_image() for sample in spaced_subset(dataset.samples, IMAGES_COMPARED))
-    return (synthetic_image(card.preprocessing, shape) for shape in SYNTHETIC_SHAPES)
+def _end_to_end_scale(card: Card, end_to_end: bool, scale: float | None) -> float | None:
+    if scale is not None and not end_to_end:
+        raise IntarsiaError("Only an end-to-end file resizes its images. Pass --end-to-end, or leave out --scale.")
+    if not end_to_end:
+        return None
+    scale = PredictOptions(scale=scale).scale or card.end_to_end_scale or 1.0
+    if (card.preprocessing.letterbox or card.preprocessing.fitting) and scale != 1:
+        raise IntarsiaError("This model brings every image to one size, whatever its scale. Leave out --scale.")
+    return scale
 
 
-def _agreement(first: Model, second: Model, images: Iterable[Array]) -> float:
-    """The share of the pixels to which two models give the same class."""
-    name = "an image of --data"
-    same = 0
-    total = 0
-    for image in images:
-        first_mask = first.segment(image, name, PredictOptions()).mask
-        second_mask = second.segment(image, name, PredictOptions()).mask
-        same += int((first_mask == second_mask).sum())
-        total += first_mask.size
-    return same / total
+def _network_bytes(file: Path, card: Card) -> bytes:
+    """The network of an ONNX file, with another card."""
+    _, content = read_onnx(file)
+    return with_card(onnx.load_from_string(content), card)

@@ -13,6 +13,7 @@ import numpy as np
 from intarsia.classes import Array, Classes
 from intarsia.data.options import GivenClasses
 from intarsia.errors import IntarsiaError, memory_for
+from intarsia.imaging.transforms import scaled_shape
 from intarsia.imaging.video import is_video_name
 from intarsia.inference.decode import Decoded, cleaned_up, decode
 from intarsia.inference.engines import Engine, callers_for, engine_for_work, open_engine
@@ -165,7 +166,7 @@ class Model:
             settings: How the batch will be predicted.
         """
         preprocessing = self.card.preprocessing
-        is_settled = settings.scale is not None or self._letterbox(settings) is not None
+        is_settled = settings.scale or self.card.end_to_end_scale or self._letterbox(settings) is not None
         resolution = None if is_settled else self.card.resolution
         return ScaleChooser(resolution, preprocessing.bands, preprocessing.dtype, self._announcer)
 
@@ -285,8 +286,20 @@ class Model:
         box = self._letterbox(settings)
         if box is not None:
             return letterboxed(pixels, self.card, box)
-        scale = settings.scale or chooser.scale_of(LazyImage(name, pixels.shape[:2], read=lambda: pixels))
+        scale = settings.scale or self._end_to_end_scale(pixels.shape)
+        scale = scale or chooser.scale_of(LazyImage(name, pixels.shape[:2], read=lambda: pixels))
         return at_working_scale(pixels, self.card, scale)
+
+    def _end_to_end_scale(self, shape: tuple[int, ...]) -> float | None:
+        """The scale that an end-to-end file's graph gives every image, with a word where the size casts doubt on it."""
+        scale = self.card.end_to_end_scale
+        resolution = self.card.resolution
+        if scale and resolution and self._announcer and not resolution.is_familiar(scaled_shape(shape, scale)):
+            self._announcer(
+                f"Images of {shape[1]}×{shape[0]} may have another magnification than the model expects. "
+                f"An end-to-end file does not estimate it, and predicts at scale {scale:g}."
+            )
+        return scale
 
     def _letterbox(self, settings: PredictOptions) -> tuple[int, int] | None:
         """The size of the model's letterbox, unless it has none or the settings ask for tiles or another scale."""

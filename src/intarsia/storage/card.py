@@ -141,6 +141,8 @@ class Card:
         decisions: The thresholds and minimum areas of a tuned model, or None if it was not tuned.
         has_borders: Whether one more logit follows those of the classes. It is no class and takes no part in their
             softmax. Where it is above zero, two objects touch. An ONNX graph gives it as the mean of the others.
+        end_to_end_scale: In an end-to-end file, the factor by which its graph brings every image to the training
+            images' magnification. None in any other file.
     """
 
     model: str
@@ -153,6 +155,7 @@ class Card:
     resolution: Resolution | None = None
     decisions: Decisions | None = None
     has_borders: bool = False
+    end_to_end_scale: float | None = None
 
     def __post_init__(self) -> None:
         if self.decisions is not None:

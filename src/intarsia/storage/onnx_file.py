@@ -8,8 +8,10 @@ from typing import Any
 
 from intarsia.errors import FileError
 from intarsia.storage.card import CARD_KEY, Card
+from intarsia.storage.onnx_end_to_end import network_inside
 
 MAX_MODEL_BYTES = 2**31  # protobuf's own limit
+UNREADABLE = "is damaged, or is not an intarsia model. Give a run folder, or a model file from one."
 LOG_FATAL_ONLY = 4  # ONNX Runtime's highest log severity
 
 # A file ends with a seal, which holds a checksum of all that comes before it. The seal is one more `metadata_props`
@@ -88,23 +90,29 @@ def read_onnx(file: Path) -> tuple[Card, bytes]:
         file: The ONNX file.
 
     Returns:
-        Its card, and its whole content.
+        Its card, and its content. For an end-to-end file, that is the content of the network inside it.
     """
-    unreadable = "is damaged, or is not an intarsia model. Give a run folder, or a model file from one."
     if file.stat().st_size >= MAX_MODEL_BYTES:
-        raise FileError(file, unreadable)
+        raise FileError(file, UNREADABLE)
     content = file.read_bytes()
     if _has_valid_seal(content):
-        return Card.from_json(_sealed_card_text(content), file), content
+        card = Card.from_json(_sealed_card_text(content), file)
+    else:
+        card = _unsealed_card(file, content)
+    return card, network_inside(content) if card.end_to_end_scale else content
+
+
+def _unsealed_card(file: Path, content: bytes) -> Card:
+    """The card of a file that has no valid seal, which is refused unless it never had one."""
     try:
         metadata = _read_metadata(content)
     except Exception:  # ONNX Runtime's errors share no base class
-        raise FileError(file, unreadable) from None
+        raise FileError(file, UNREADABLE) from None
 
     card = Card.from_json(metadata.get(CARD_KEY), file)
     if CHECKSUM_KEY in metadata:
         raise FileError(file, "is damaged, or was changed after it was written. Restore it or export it again.")
-    return card, content
+    return card
 
 
 def _sealed_card_text(content: bytes) -> str | None:

@@ -1,6 +1,7 @@
 """Making our ONNX files from a finished graph, and deciding where one may be written. Neither needs torch."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -11,14 +12,15 @@ from intarsia.storage.onnx_file import read_onnx, seal_of
 from intarsia.storage.run_folder import RunFolder
 
 
-def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
+def with_card(graph: onnx.ModelProto, card: Card, metadata: Mapping[str, str] | None = None) -> bytes:
     """The content of an ONNX file that holds a graph, the model's description and a checksum.
 
     Args:
         graph: A graph with its weights. Its metadata is replaced.
         card: The model's description.
+        metadata: Further entries for its metadata.
     """
-    onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
+    onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json(), **(metadata or {})})
     graph.producer_name = "intarsia"
     graph.producer_version = ""
     content = graph.SerializeToString()

@@ -34,7 +34,8 @@ def info(
     Returns:
         Its `model` name, `options`, `parameters`, `macs` at `size`, `output_stride`, and the stride of its logits
         (`scores_stride`). A stored model also has `classes`, `precision`, `preprocessing`,
-        the `decisions` of a tuned model or None, and whether it `has_borders` between objects.
+        the `decisions` of a tuned model or None, whether it `has_borders` between objects, and the
+        `end_to_end_scale` of an end-to-end file or None.
     """
     require_size("--size", *size)
     if is_network_name(model):
@@ -57,6 +58,7 @@ def info(
         facts["preprocessing"] = asdict(card.preprocessing)
         facts["decisions"] = asdict(card.decisions) if card.decisions else None
         facts["has_borders"] = card.has_borders
+        facts["end_to_end_scale"] = card.end_to_end_scale
     return facts
 
 

@@ -20,7 +20,7 @@ from intarsia.inference.options import PredictOptions
 from intarsia.inference.predictor import Model, load
 from intarsia.storage.card import Card
 from intarsia.storage.decisions import Decisions
-from intarsia.storage.onnx_file import is_checkpoint
+from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.storage.onnx_writing import require_replaceable, with_card
 from intarsia.storage.recall import open_for_models
 from intarsia.storage.run_folder import model_file
@@ -144,7 +144,7 @@ def tune(
     if after is None:
         raise FileError(dataset.root, "has no label on most pixels, so false alarms cannot be seen. Label them all.")
     card = replace(loaded.card, decisions=decisions, provenance=provenance.including((), digests))
-    write_file(out, _onnx_content(file, card), durable=True)
+    write_file(out, _onnx_content(file, card, dataset, out), durable=True)
     return TuneResult(
         path=out,
         by=by,
@@ -251,11 +251,17 @@ def _notes_on_evidence(after: Detection, by: str, has_test_split: bool) -> list[
     return notes
 
 
-def _onnx_content(file: Path, card: Card) -> bytes:
+def _onnx_content(file: Path, card: Card, dataset: Dataset, out: Path) -> bytes:
     if is_checkpoint(file):
         from intarsia.exporting.graph import onnx_bytes  # only a checkpoint needs torch
         from intarsia.storage.checkpoint import read_network
 
         _, network = read_network(file)
         return onnx_bytes(card, network.state_dict())
-    return with_card(onnx.load_from_string(file.read_bytes()), card)
+    _, network_content = read_onnx(file)
+    if card.end_to_end_scale:  # its graph holds the decisions, so it is built again
+        from intarsia.exporting.end_to_end.checked import checked_end_to_end  # importing it compiles its scripts
+
+        content, _ = checked_end_to_end(out, card, network_content, dataset)
+        return content
+    return with_card(onnx.load_from_string(network_content), card)

@@ -65,6 +65,8 @@ def cpu_engine(content: bytes, card: Card, engine: str | None = None) -> Engine:
             and for bf16, if it is installed, and otherwise ONNX Runtime.
     """
     is_int8 = card.precision == "int8"
+    if engine is None and card.end_to_end_scale:  # engines round differently, and it must give the masks it gives alone
+        engine = "onnxruntime"
     if engine == "openvino":
         return OpenVinoEngine(content, is_int8=is_int8)
     if engine == "onnxruntime" or not is_installed("openvino"):
