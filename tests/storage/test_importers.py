@@ -39,7 +39,7 @@ from intarsia.storage.importers.convert import convert
 from intarsia.storage.importers.normalisation import NAMED, likeliest_normalisation
 from intarsia.storage.importers.state_dicts import read_tensors
 
-SMALL = {"size": "96x80"}
+SMALL = {"input_size": "96x80"}
 TINY_UNET = {"encoder_name": "mobilenet_v2", "encoder_weights": None, "decoder_channels": (16, 8, 8, 8, 8)}
 WHAT_WE_TAKE = ("bubbliiiing", "torchvision", "Unet", "DeepLabV3Plus")
 
@@ -99,7 +99,7 @@ def test_bubbliiiings_other_backbone_and_stride(backbone, strides, tmp_path):
     oracle = bubbliiiing_mobilenet() if backbone == "mobilenet" else Bubbliiiing(backbone, classes=3)
     file = saved(oracle.state, tmp_path)
     for stride in strides:
-        model, notes = untraced(file, output_stride=stride, size=64)
+        model, notes = untraced(file, output_stride=stride, input_size=64)
         assert "output_stride" not in notes
         expected = oracle.probabilities(PHOTOS[0], (64, 64), stride).transpose(2, 0, 1)
         assert_same_mask(model.predict(PHOTOS[0]).mask, expected)
@@ -121,10 +121,21 @@ def test_an_export_keeps_what_was_stated_and_a_second_use_needs_no_torch(theirs,
     intarsia.export(theirs, out=tmp_path / "model.onnx", options=SMALL, classes="red,blue")
     facts = intarsia.info(tmp_path / "model.onnx")
     assert facts["classes"] == list(NAMES)
+    assert facts == intarsia.info(theirs, classes="red,blue", **SMALL)
     assert facts["preprocessing"]["fitting"] == {"fit": "letterbox", "size": (80, 96)}
 
     photo = save(tmp_path / "photo.png", PHOTOS[0])
-    arguments = ["predict", theirs, photo, "--out", tmp_path / "out", "--classes", "red,blue", "--option", "size=96x80"]
+    arguments = [
+        "predict",
+        theirs,
+        photo,
+        "--out",
+        tmp_path / "out",
+        "--classes",
+        "red,blue",
+        "--option",
+        "input_size=96x80",
+    ]
     without_torch = "import sys; sys.modules['torch'] = None; from intarsia.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", without_torch, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -179,10 +190,10 @@ def test_a_failed_download_says_what_to_fetch(tmp_path, monkeypatch):
 def test_an_smp_unet_runs_at_any_size_or_is_stretched_as_stated(unet, tmp_path):
     file = saved(unet.state_dict(), tmp_path)
     model, notes = untraced(file)
-    assert "on mobilenet_v2" in notes and "size=native" in notes and "normalisation=imagenet" in notes
+    assert "on mobilenet_v2" in notes and "input_size=native" in notes and "normalisation=imagenet" in notes
     assert_same_logits(model, unet, PHOTOS[1])
 
-    model, _ = untraced(file, backbone="mobilenet_v2", size="64x96", mean=0.3, std=(0.2, 0.3, 0.4))
+    model, _ = untraced(file, backbone="mobilenet_v2", input_size="64x96", mean=0.3, std=(0.2, 0.3, 0.4))
     pixels = (as_tensor(cv2.resize(PHOTOS[1], (64, 96))) - 0.3) / torch.tensor([0.2, 0.3, 0.4]).view(3, 1, 1)
     with torch.no_grad():
         logits = functional.interpolate(unet(pixels), (131, 83), mode="bilinear")
@@ -287,7 +298,7 @@ def test_a_changed_network_is_refused_and_not_run_without_its_additions(tmp_path
     [
         ({"stride": 8}, "output_stride"),
         ({"output_stride": 4}, "8 or 16"),
-        ({"size": "big"}, "WIDTHxHEIGHT"),
+        ({"input_size": "big"}, "WIDTHxHEIGHT"),
         ({"std": 0}, "std"),
         ({"mean": 0.5}, "both"),
     ],

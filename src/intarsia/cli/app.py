@@ -47,7 +47,9 @@ Backbone = Annotated[str | None, Option(help="A timm model name, such as resnet5
 Options = Annotated[list[str] | None, Option("--option", metavar="KEY=VALUE", help="A network's own option.")]
 ImportOptions = Annotated[
     list[str] | None,
-    Option("--option", metavar="KEY=VALUE", help="How another project's checkpoint was trained, such as size=512."),
+    Option(
+        "--option", metavar="KEY=VALUE", help="How another project's checkpoint was trained, such as input_size=512."
+    ),
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if there is one.")]
 EngineName = Annotated[str | None, Option("--engine", help="onnxruntime, openvino or torch.")]

@@ -1,2 +1,4 @@
-"""Other projects' checkpoints as our models. Start reading at `convert.py`. Only `cache.py` and `sources.py` load
-without torch."""
+"""Other projects' checkpoints as our models. Start reading at `convert.py`.
+
+`cache.py`, `sources.py` and `class_names.py` serve a checkpoint that was converted before, and so import no torch.
+"""

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,9 @@ def converted_file(model: PathLike, classes: GivenClasses | None, options: Mappi
     names = read_class_names(classes)
     entry = _cache_folder() / _key(source, names, options)
     file = _model_in(entry, source) or _convert(source, names, options, entry)
-    os.utime(entry)
-    _remove_oldest(entry.parent)
+    with suppress(OSError):  # the cache may be read-only, or another process may be tidying it
+        os.utime(entry)
+        _remove_oldest(entry.parent)
     log.warning("%s %s", model, read_text(entry / NOTES))
     return file
 

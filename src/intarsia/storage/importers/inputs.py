@@ -27,7 +27,7 @@ class InputOptions(BaseModel):
     """The options that describe a checkpoint's input.
 
     Args:
-        size: `WIDTHxHEIGHT`, one side, or `native` for each image's own size.
+        input_size: `WIDTHxHEIGHT`, one side, or `native` for each image's own size.
         fit: How an image is brought to that size.
         normalisation: One of the named ones.
         mean: One value, or one for each band. For 8-bit images it is for pixels from 0 to 1, as torchvision takes it.
@@ -37,7 +37,7 @@ class InputOptions(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    size: int | str | None = None
+    input_size: int | str | None = None
     fit: Fit | None = None
     normalisation: str | None = None
     mean: float | tuple[float, ...] | None = None
@@ -56,8 +56,8 @@ def choose_inputs(stated: InputOptions, reading: Reading, network: Network) -> t
     assumed = []
     multiple = network.output_stride if reading.needs_whole_strides else 1
     fitting = _fitting(stated, reading.fitting, multiple)
-    if stated.size is None:
-        assumed.append(f"size={_size_text(fitting)}: its project's default")
+    if stated.input_size is None:
+        assumed.append(f"input_size={_size_text(fitting)}: its project's default")
     if stated.fit is None and fitting:
         assumed.append(f"fit={fitting.fit}: {FITS[fitting.fit]}")
 
@@ -84,17 +84,17 @@ def choose_inputs(stated: InputOptions, reading: Reading, network: Network) -> t
 
 
 def _fitting(stated: InputOptions, default: Fitting | None, multiple: int) -> Fitting | None:
-    if stated.size == NATIVE or (stated.size is None and default is None):
+    if stated.input_size == NATIVE or (stated.input_size is None and default is None):
         if stated.fit:
-            raise IntarsiaError("The option fit needs a size, such as size=512x512.")
+            raise IntarsiaError("The option fit needs a size, such as input_size=512x512.")
         return None
-    size = default.size if default and stated.size is None else _parse_size(str(stated.size))
+    size = default.size if default and stated.input_size is None else _parse_size(str(stated.input_size))
     fit = default.fit if default else "stretch"
-    if fit == "shorter" and "x" in str(stated.size):
+    if fit == "shorter" and "x" in str(stated.input_size):
         fit = "stretch"
     fit = stated.fit or fit
     if fit != "shorter" and any(side % multiple for side in size):
-        raise IntarsiaError(f"The sides of the option size must be multiples of {multiple} for this network.")
+        raise IntarsiaError(f"The sides of the option input_size must be multiples of {multiple} for this network.")
     return Fitting(fit, size)
 
 
@@ -104,7 +104,7 @@ def _parse_size(text: str) -> tuple[int, int]:
     size = (int(match[2] or match[1]), int(match[1])) if match else (0, 0)
     if not SMALLEST_SIDE <= min(size) <= max(size) <= LARGEST_SIDE:
         raise IntarsiaError(
-            f"The option size cannot be '{text}'. Give {NATIVE}, one side or WIDTHxHEIGHT, "
+            f"The option input_size cannot be '{text}'. Give {NATIVE}, one side or WIDTHxHEIGHT, "
             f"from {SMALLEST_SIDE} to {LARGEST_SIDE}."
         )
     return size
