@@ -13,13 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import describe_machine, fresh, parser, repeated, show
+from common import INTARSIA, describe_machine, fresh, parser, repeated, run, show
 from PIL import Image
 
 import intarsia
 
 VARIANTS = ("mobilenet-16", "mobilenet-8", "xception-16", "xception-8")
 CONFIDENCE = 8  # random logits are multiplied by this, so that their probabilities are as sharp as trained ones
+THEIR_SCRIPT = """
+from deeplab import DeeplabV3
+from PIL import Image
+DeeplabV3(**{settings!r}).get_miou_png(Image.open({image!r})).save({mask!r})
+"""
 
 
 def random_weights(backbone: str, stride: int, images: list[Path], file: Path) -> Path:
@@ -45,16 +50,25 @@ def timed(work: Callable[[], object]) -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time()]) - started
 
 
-def compare(weights: Path, backbone: str, stride: int, images: Path, work: Path) -> None:
-    """Both sides go from image files to mask files, with the model loaded and run once beforehand."""
+def ratio(their_seconds: float, our_seconds: float) -> str:
+    return f"{their_seconds:.3f} against our {our_seconds:.3f}: {their_seconds / our_seconds:.2f}×"
+
+
+def compare(weights: Path, backbone: str, stride: int, images: Path, work: Path, checkout: Path) -> None:
+    """Both sides go from image files to mask files: warmed up, and then as a whole command after our conversion."""
     from deeplab import DeeplabV3
 
     files = sorted(images.iterdir())
     classes = len(torch.load(weights, "cpu", weights_only=True)["cls_conv.weight"])
+    settings = {
+        "model_path": str(weights),
+        "num_classes": classes,
+        "backbone": backbone,
+        "downsample_factor": stride,
+        "cuda": False,
+    }
     with contextlib.redirect_stdout(None):  # it prints its settings
-        theirs = DeeplabV3(
-            model_path=weights, num_classes=classes, backbone=backbone, downsample_factor=stride, cuda=False
-        )
+        theirs = DeeplabV3(**settings)
     ours = intarsia.load(weights, device="cpu", options={"output_stride": stride})
     their_masks = fresh(work / "theirs")
     their_masks.mkdir()
@@ -76,8 +90,22 @@ def compare(weights: Path, backbone: str, stride: int, images: Path, work: Path)
     label = f"{backbone}, stride {stride}"
     show(f"{label}: pixels alike", f"{np.mean(shares):.3%}, and {min(shares):.3%} in the worst image")
     for name, their_seconds, our_seconds in zip(("clock", "processor"), their_time, our_time, strict=True):
-        figures = f"{their_seconds:.3f} against our {our_seconds:.3f}: {their_seconds / our_seconds:.2f}×"
-        show(f"{label}: {name} seconds an image", figures)
+        show(f"{label}: {name} seconds an image", ratio(their_seconds, our_seconds))
+
+    script = THEIR_SCRIPT.format(settings=settings, image=str(files[0]), mask=str(work / "mask.png"))
+    their_seconds = run(sys.executable, "-c", script, PYTHONPATH=str(checkout)).seconds
+    options = (
+        "--out",
+        fresh(work / "ours"),
+        "--save",
+        "mask",
+        "--option",
+        f"output_stride={stride}",
+        "--device",
+        "cpu",
+    )
+    our_seconds = run(*INTARSIA, "predict", weights, files[0], *options).seconds
+    show(f"{label}: a command on one image", ratio(their_seconds, our_seconds))
 
 
 def main() -> None:
@@ -98,7 +126,7 @@ def main() -> None:
     for variant in chosen.variants:
         backbone, stride = variant.split("-")
         weights = chosen.weights or random_weights(backbone, int(stride), sources, work / "random.pth")
-        compare(weights, backbone, int(stride), images, work)
+        compare(weights, backbone, int(stride), images, work, chosen.checkout)
 
 
 if __name__ == "__main__":
