@@ -7,7 +7,9 @@ import statistics
 import tomllib
 from itertools import chain
 
+import numpy as np
 import pytest
+import tifffile
 from doubles import plan_for
 from helpers import TINY, make_dataset, refused, scene
 
@@ -87,6 +89,18 @@ def test_near_copies_and_groups_share_a_fold():
         divide(plan, 2, [1, 2, 3])
     with refused("does not match"):
         divide(plan, 2, "patient")
+
+
+def test_a_stacks_pages_share_a_fold(tmp_path):
+    for stack in range(2):
+        images, masks = zip(*(scene(3 * stack + page) for page in range(3)), strict=True)
+        for kind, pages in (("images", np.array(images)[..., 0]), ("masks", np.array(masks))):
+            (tmp_path / kind).mkdir(exist_ok=True)
+            tifffile.imwrite(
+                tmp_path / kind / f"{stack}.tif", pages, photometric="minisblack", metadata={"axes": "ZYX"}
+            )
+    folds = divide(plan_for(tmp_path, **QUICK), 2, groups=None)
+    assert sorted(folds) == [[f"images/{stack}_{page}.tif" for page in range(3)] for stack in range(2)]
 
 
 def test_the_folds_and_the_model_share_the_minutes(folder, tmp_path):

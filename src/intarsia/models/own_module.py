@@ -128,7 +128,7 @@ class OwnModule(Network):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Every `to` ends here, so this is where a move to channels last is declined."""
         convert = (lambda tensor: _channels_first(fn(tensor))) if self.layout.needs_contiguous else fn
-        return super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        return super()._apply(convert, recurse)
 
 
 def is_known(options: Mapping[str, Any]) -> bool:

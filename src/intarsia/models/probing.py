@@ -99,7 +99,7 @@ def _find_layout(module: nn.Module, channels: int, size: tuple[int, int] | None)
 def _takes_channels_last(module: nn.Module, images: Tensor) -> bool:
     """That layout is the faster one, but `view` may refuse it."""
     try:
-        moved = copy.deepcopy(module).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        moved = copy.deepcopy(module).to(memory_format=torch.channels_last)
         moved(images.contiguous(memory_format=torch.channels_last))
     except RuntimeError:
         return False

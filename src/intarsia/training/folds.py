@@ -136,7 +136,8 @@ class FoldScores:
         """A header, and a row of percentages for each class and for their mean."""
         header = ["IoU", *(f"fold {number}" for number in range(1, len(self.mious) + 1)), "mean", "std"]
         rows = []
-        for name, values in [*self.ious.items(), ("mIoU", self.mious)]:
+        series: list[tuple[str, Sequence[float | None]]] = [*self.ious.items(), ("mIoU", self.mious)]
+        for name, values in series:
             known = [value for value in values if value is not None]
             mean = float(np.mean(known)) if known else None
             std = float(np.std(known, ddof=1)) if len(known) > 1 else None

@@ -1,6 +1,6 @@
 """What a run finds out before its first step. It is stored, so that resuming need not repeat the work."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from intarsia.evaluation.metrics import Scores
@@ -46,7 +46,8 @@ class Estimate:
         Args:
             fields: The stored values.
         """
-        return cls(**fields | {"interval": fields["interval"] and tuple(fields["interval"])})
+        estimate = cls(**fields)
+        return replace(estimate, interval=fields["interval"] and tuple(fields["interval"]))
 
     def __str__(self) -> str:
         text = f"{self.label} {percent(self.value)}"

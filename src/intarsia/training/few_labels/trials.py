@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from intarsia.data.duplicates import joined_groups
+from intarsia.data.duplicates import duplicate_groups, joined_groups
 from intarsia.data.sample import Sample
 from intarsia.data.splits.placement import lookalike_groups
 from intarsia.data.survey import survey_images
@@ -70,13 +70,14 @@ def make_folds(
         plan: Gives the images and the seed.
         count: The most folds.
         already_trained_on: The digests of images that the starting weights have seen, which are never held out.
-        together: A key for each training image. Those with the same key share a fold too.
+        together: A key for each training image. With keys, equal ones share a fold too, as do copies.
         most_scored: The most images to score in each fold.
     """
     survey = survey_images(plan.dataset, plan.train)
-    groups = lookalike_groups(survey.thumbnails(), fewest=2)
-    if together:
-        groups = joined_groups(groups.tolist(), together)
+    thumbnails = survey.thumbnails()
+    groups = lookalike_groups(thumbnails, fewest=2)
+    if together:  # copies are found apart, since most images may look alike, as before a fixed camera
+        groups = joined_groups(groups.tolist(), duplicate_groups(thumbnails).tolist(), together)
     is_known = np.array([facts.digest in already_trained_on for facts in survey.facts])
     has_class = plan.dataset.count_table(survey.samples) > 0
 
