@@ -75,7 +75,10 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
     run, _, _ = trained
     assert intarsia.export(run, out=tmp_path / "checked.onnx").agreement > 0.999
     monkeypatch.setattr(own_module, "_architectures", {})
-    model = intarsia.load(run)
+    assert intarsia.export(run, out=tmp_path / "unchecked.onnx").agreement is None
+    assert (tmp_path / "unchecked.onnx").read_bytes() == (tmp_path / "checked.onnx").read_bytes()
+    assert intarsia.info(run)["parameters"] == sum(parameter.numel() for parameter in Small().parameters())
+    model = intarsia.load(tmp_path / "unchecked.onnx")
     with refused("Small", "load_into"):
         _ = model.network
     with refused("differs in", "head.weight"):

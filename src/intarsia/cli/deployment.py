@@ -113,7 +113,10 @@ def export(
         overwrite=overwrite,
         **data_options,
     )
-    say(f"Wrote {out}. In float, its masks agree with PyTorch's on {percent(result.agreement, 3)}% of pixels.")
+    if result.agreement is None:
+        say(f"Wrote {out}. It is your own module, whose graph was compared with PyTorch before it was trained.")
+    else:
+        say(f"Wrote {out}. In float, its masks agree with PyTorch's on {percent(result.agreement, 3)}% of pixels.")
     if int8:
         before = percent(result.miou_before, 2)
         after = percent(result.miou_after, 2)

@@ -110,7 +110,8 @@ def _show_facts(facts: dict[str, Any], size: str) -> None:
     say(f"Network        {facts['model']}")
     say(f"Options        {options}")
     say(f"Parameters     {facts['parameters']:,}")
-    say(f"Cost           {facts['macs'] / 1e9:.2f} GMAC at {size}")
+    if facts["macs"] is not None:
+        say(f"Cost           {facts['macs'] / 1e9:.2f} GMAC at {size}")
     say(f"Output stride  {facts['output_stride']}, with logits at 1/{facts['scores_stride']}")
     is_trained = "classes" in facts
     if is_trained:

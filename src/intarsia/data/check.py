@@ -1,5 +1,6 @@
 """`check`: what a dataset holds, and everything that is wrong with it."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from intarsia.classes import Array
-from intarsia.data.dataset import Dataset, open_dataset
+from intarsia.data.dataset import Data, Dataset, open_dataset
 from intarsia.data.duplicates import duplicate_groups
 from intarsia.data.manifest.description import root_of
 from intarsia.data.manifest.saving import save_manifest
@@ -81,7 +82,7 @@ class CheckResult:
 
 
 def check(
-    data: PathLike | Dataset,
+    data: Data,
     *,
     out: PathLike | None = None,
     save: bool = False,
@@ -99,7 +100,8 @@ def check(
     """
     if out is not None:
         require_empty(Path(out))
-        require_outside(Path(out), data.root if isinstance(data, Dataset) else root_of(data))
+        if isinstance(data, str | os.PathLike | Dataset):  # pairs lie in no folder
+            require_outside(Path(out), data.root if isinstance(data, Dataset) else root_of(data))
     try:
         dataset = open_dataset(data, **data_options)
     except UnreadableDataError as error:

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from intarsia.data.dataset import Dataset, open_dataset
+from intarsia.data.dataset import Data, open_dataset
 from intarsia.data.formats import WRITERS
 from intarsia.errors import require_choice
 from intarsia.utils.console import log
 from intarsia.utils.files import PathLike, atomic, require_empty, require_outside
 
 
-def convert(data: PathLike | Dataset, *, to: str, out: PathLike, **data_options: Any) -> Path:
+def convert(data: Data, *, to: str, out: PathLike, **data_options: Any) -> Path:
     """Write a copy of a dataset in another format. Images are copied byte for byte.
 
     Args:

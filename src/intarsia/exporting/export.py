@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import torch
 
-from intarsia.data.dataset import Dataset
+from intarsia.data.dataset import Data, Dataset
 from intarsia.errors import IntarsiaError
 from intarsia.evaluation.selection import Selection
 from intarsia.exporting.agreement import images_to_compare, masks_of, require_agreement
@@ -17,6 +17,8 @@ from intarsia.exporting.quantise import quantise
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.predictor import Model, PredictOptions
+from intarsia.models.base import NormalisedNetwork
+from intarsia.models.own_module import MissingCodeError
 from intarsia.storage.card import Card
 from intarsia.storage.checkpoint import read_network
 from intarsia.storage.importers.sources import is_foreign
@@ -34,7 +36,8 @@ class ExportResult:
 
     Args:
         path: The ONNX file.
-        agreement: The share of pixels on which the float ONNX model and PyTorch agree.
+        agreement: The share of pixels on which the float ONNX model and PyTorch agree. None for a user's own module,
+            in a process that lacks its code.
         miou_before: For int8, the float model's validation mIoU.
         miou_after: For int8, the written model's validation mIoU.
         float_layers: For int8, how many convolutions were left in float.
@@ -42,7 +45,7 @@ class ExportResult:
     """
 
     path: Path
-    agreement: float
+    agreement: float | None
     miou_before: float | None = None
     miou_after: float | None = None
     float_layers: int | None = None
@@ -56,7 +59,7 @@ def export(
     int8: bool = False,
     end_to_end: bool = False,
     scale: float | None = None,
-    data: PathLike | Dataset | None = None,
+    data: Data | None = None,
     max_loss: float = 0.5,
     options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -83,20 +86,13 @@ def export(
     if int8 and data is None:
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")
 
-    card, module = read_network(file)
+    card, module = _read_model(file)
     card = replace(card, end_to_end_scale=_end_to_end_scale(card, end_to_end, scale))
     dataset = None
     if data is not None:
         dataset, provenances = open_for_models(data, [(card.provenance, file)], **data_options)
-    content = onnx_bytes(card, module.state_dict()) if is_checkpoint(file) else _network_bytes(file, card)
-
-    original = Model(card, TorchEngine(module, torch.device("cpu")))
-    exported = Model(card, OnnxRuntimeEngine(content))
-    agreement = require_agreement(
-        out, "PyTorch's", masks_of(original), masks_of(exported), images_to_compare(card, dataset)
-    )
-    result = ExportResult(out, agreement)
-    del exported  # its session need not take up memory while int8 models are built
+    content = onnx_bytes(card, module.state_dict()) if module and is_checkpoint(file) else _network_bytes(file, card)
+    result = ExportResult(out, _agreement_with(module, card, content, dataset, out) if module else None)
 
     if int8 and dataset:
         dataset.require_valid()
@@ -121,6 +117,22 @@ def export(
         result = replace(result, end_to_end_agreement=agreement)
     write_file(out, content, durable=True)
     return result
+
+
+def _read_model(file: Path) -> tuple[Card, NormalisedNetwork | None]:
+    """There is no network where it is a user's own module, whose graph was compared with it before it was trained."""
+    try:
+        return read_network(file)
+    except MissingCodeError:
+        if is_checkpoint(file):
+            raise
+        return read_onnx(file)[0], None
+
+
+def _agreement_with(module: NormalisedNetwork, card: Card, content: bytes, dataset: Dataset | None, out: Path) -> float:
+    original = Model(card, TorchEngine(module, torch.device("cpu")))
+    exported = Model(card, OnnxRuntimeEngine(content))
+    return require_agreement(out, "PyTorch's", masks_of(original), masks_of(exported), images_to_compare(card, dataset))
 
 
 def _end_to_end_scale(card: Card, end_to_end: bool, scale: float | None) -> float | None:

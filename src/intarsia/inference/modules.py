@@ -95,9 +95,8 @@ def _differs(own: Tensor, stored: Tensor) -> bool:
 def _whole_weights(file: Path) -> Path:
     """A run's checkpoint has the same weights as its graph, and also those that serve only training."""
     run = RunFolder.around(file)
-    if run and file == run.onnx and run.checkpoint("best").exists():
-        return run.checkpoint("best")
-    return file
+    checkpoints = [run.checkpoint("best"), run.checkpoint("last")] if run and file == run.onnx else []
+    return next((checkpoint for checkpoint in checkpoints if checkpoint.exists()), file)
 
 
 def normalised_for_module(

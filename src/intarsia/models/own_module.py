@@ -24,6 +24,10 @@ BACKBONE_NAMES = ("backbone", "encoder")
 _architectures: dict[str, nn.Module] = {}  # by `ModuleLayout.key`, without their weights
 
 
+class MissingCodeError(IntarsiaError):
+    """A model is a user's own module, and this process has not been given it."""
+
+
 @dataclass(frozen=True)
 class ModuleLayout:
     """What was found out about a module by running it. A card holds it as the network's options.
@@ -84,8 +88,8 @@ class OwnModule(Network):
             channels: The number of channels in the input images.
         """
         layout = ModuleLayout(**options)
-        if not is_known(options):
-            raise IntarsiaError(
+        if layout.key not in _architectures:
+            raise MissingCodeError(
                 f"This model is your own {layout.name}, whose code a run does not hold. Its model.onnx predicts and "
                 f"exports without it. For PyTorch, call `intarsia.load(run).load_into({layout.name}(...))`."
             )
@@ -129,15 +133,6 @@ class OwnModule(Network):
         """Every `to` ends here, so this is where a move to channels last is declined."""
         convert = (lambda tensor: _channels_first(fn(tensor))) if self.layout.needs_contiguous else fn
         return super()._apply(convert, recurse)
-
-
-def is_known(options: Mapping[str, Any]) -> bool:
-    """Whether this process has been given the module that a card describes.
-
-    Args:
-        options: The card's options.
-    """
-    return options["key"] in _architectures
 
 
 def logits_among(output: Any) -> list[Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from intarsia.errors import FileError
 from intarsia.models import create_model
 from intarsia.models.base import Network, NormalisedNetwork
-from intarsia.models.own_module import OwnModule, is_known
+from intarsia.models.own_module import OwnModule
 from intarsia.storage.card import CARD_KEY, OWN_MODULE, Card, InvalidCardError
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 
@@ -101,15 +101,6 @@ def blank_network(card: Card) -> NormalisedNetwork:
     else:
         network = create_model(card.model, card.outputs, channels=card.preprocessing.bands, **card.options)
     return NormalisedNetwork(network, card.preprocessing.mean, card.preprocessing.std)
-
-
-def can_build(card: Card) -> bool:
-    """Whether PyTorch can run a model here. A user's own module needs its code, which only the user has.
-
-    Args:
-        card: The model's description.
-    """
-    return card.model != OWN_MODULE or is_known(card.options)
 
 
 def read_weights(file: Path) -> tuple[Card, dict[str, Tensor]]:

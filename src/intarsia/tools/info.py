@@ -8,7 +8,7 @@ from intarsia.classes import MAX_CLASSES, Classes, default_colour
 from intarsia.data.options import GivenClasses
 from intarsia.errors import IntarsiaError
 from intarsia.imaging.read import require_size
-from intarsia.storage.card import Card, Preprocessing
+from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.storage.run_folder import model_file
@@ -35,9 +35,10 @@ def info(
         Its `model` name, `options`, `parameters`, `macs` at `size`, `output_stride`, and the stride of its logits
         (`scores_stride`). A stored model also has `classes`, `precision`, `preprocessing`,
         the `decisions` of a tuned model or None, whether it `has_borders` between objects, and the
-        `end_to_end_scale` of an end-to-end file or None.
+        `end_to_end_scale` of an end-to-end file or None. `macs` is None for a user's own module.
     """
     require_size("--size", *size)
+    network: NormalisedNetwork | None
     if is_network_name(model):
         card, network = named_network(str(model), classes, options)
     else:
@@ -46,10 +47,10 @@ def info(
     facts = {
         "model": card.model,
         "options": card.options,
-        "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        "macs": _count_macs(network, card.preprocessing.bands, size),
+        "parameters": sum(each.numel() for each in network.parameters()) if network else card.options["parameters"],
+        "macs": _count_macs(network, card.preprocessing.bands, size) if network else None,
         "size": list(size),
-        "output_stride": network.network.output_stride,
+        "output_stride": network.network.output_stride if network else card.preprocessing.multiple,
         "scores_stride": card.stride,
     }
     if not is_network_name(model):
@@ -131,7 +132,7 @@ def stored_file(model: PathLike, classes: int | GivenClasses | None, options: di
     return model_file(Path(model))
 
 
-def _stored_architecture(file: Path) -> tuple[Card, "NormalisedNetwork"]:
+def _stored_architecture(file: Path) -> tuple[Card, "NormalisedNetwork | None"]:
     """A stored model's card, and its network with random weights, since an int8 file has no float ones."""
     from intarsia.storage.checkpoint import Checkpoint, blank_network
 
@@ -139,7 +140,7 @@ def _stored_architecture(file: Path) -> tuple[Card, "NormalisedNetwork"]:
         card = Checkpoint.read(file).card
     else:
         card, _ = read_onnx(file)
-    return card, blank_network(card).eval()
+    return card, None if card.model == OWN_MODULE else blank_network(card).eval()
 
 
 def _count_macs(network: "NormalisedNetwork", bands: int, size: tuple[int, int]) -> int:

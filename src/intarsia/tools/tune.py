@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from intarsia.classes import Array, Classes
-from intarsia.data.dataset import Dataset
+from intarsia.data.dataset import Data, Dataset
 from intarsia.data.sample import Sample
 from intarsia.errors import FileError, IntarsiaError, list_some, require_choice
 from intarsia.evaluation.detection import Detection, Tally
@@ -80,7 +80,7 @@ class TuneResult:
 
 def tune(
     model: PathLike | Model,
-    data: PathLike | Dataset,
+    data: Data,
     *,
     out: PathLike,
     good: PathLike | None = None,
