@@ -74,6 +74,8 @@ def test_a_module_learns_and_is_handed_back(trained):
 def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeypatch):
     run, _, _ = trained
     assert intarsia.export(run, out=tmp_path / "checked.onnx").agreement > 0.999
+    with refused("load_into"):
+        intarsia.train(DATA, out=tmp_path / "further", init=run.path)
     monkeypatch.setattr(own_module, "_architectures", {})
     assert intarsia.export(run, out=tmp_path / "unchecked.onnx").agreement is None
     assert (tmp_path / "unchecked.onnx").read_bytes() == (tmp_path / "checked.onnx").read_bytes()
