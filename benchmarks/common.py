@@ -40,6 +40,8 @@ def parser(description: str) -> argparse.ArgumentParser:
     )
     options.add_argument("--work", type=Path, default=HERE / "work", help="keeps trained models and synthetic data")
     options.add_argument("--run", type=Path, help="a run on CamVid to predict with, in place of training one")
+    options.add_argument("--dinov2", type=Path, help="the same for dinov2")
+    options.add_argument("--rounds", type=int, default=3, help="how often each command is timed beside its peers")
     return options
 
 

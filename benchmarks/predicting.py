@@ -1,19 +1,23 @@
 """Predicting with the 5-minute CamVid model: whole commands, from files to files."""
 
-import sys
+import compileall
+import zlib
 from argparse import Namespace
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import synthetic
 from common import INTARSIA, Timed, best_of, fresh, repeated, run, run_parts, show
+from peers import smp_command, ultralytics_command
 from PIL import Image
-from trained import dataset, ours, peer, peer_command, yardstick
+from trained import dataset, ours, yardstick
 
 import intarsia
 
-FILES, ROUNDS = 1000, 3
-API = "import intarsia, sys; intarsia.predict(sys.argv[1], sys.argv[2], out=sys.argv[3], save='mask')"
+FILES = 1000
+TEST_FILES = 233
 
 
 def photos(options: Namespace, count: int) -> Path:
@@ -24,38 +28,75 @@ def predict(options: Namespace, model: Path, source: Path, save: str = "mask", *
     return run(*INTARSIA, "predict", model, source, "--out", fresh(options.work / "out"), "--save", save, *more)
 
 
-def speed(options: Namespace) -> None:
-    camvid, model, source = dataset(options, "camvid"), ours(options, "camvid")[0], photos(options, FILES)
-    if not (int8 := model.with_name(f"{model.name}-int8.onnx")).exists():
-        exported = run(*INTARSIA, "export", model, "--out", int8, "--int8", "--data", camvid)
-        show("export --int8", f"{exported.seconds:.0f} s. {exported.stdout.splitlines()[-1]}")
-    for label, file in (("fp32", model), ("int8", int8)):
-        predict(options, file, camvid / "test")
-        show(f"{label}: test mIoU", f"{yardstick(options, options.work / 'out/masks', 'camvid')[0]:.2f}")
+def fast_model(options: Namespace) -> Path:
+    return options.run or ours(options, "camvid")[0]
 
-    theirs, out = peer(options, "camvid")[0], options.work / "out"
-    attempts = {
-        "the peer": lambda: run(*peer_command(options), "predict", theirs, source, fresh(out)),
-        "fp32": lambda: predict(options, model, source),
-        "int8": lambda: predict(options, int8, source),
-        "fp32, Python API": lambda: run(sys.executable, "-c", API, model, source, fresh(out)),
-        "int8 on ONNX Runtime": lambda: predict(options, int8, source, "mask", "--engine", "onnxruntime"),
+
+def int8_of(options: Namespace, model: Path) -> Path:
+    """The run's int8 export, which is kept for as long as the run's own file stays the same."""
+    checksum = zlib.crc32((model / "model.onnx").read_bytes())
+    file = options.work / f"int8-{checksum:08x}.onnx"
+    if not file.exists():
+        exported = run(*INTARSIA, "export", model, "--out", file, "--int8", "--data", dataset(options, "camvid"))
+        show("export --int8", f"{exported.seconds:.0f} s. {exported.stdout.splitlines()[-1]}")
+    return file
+
+
+def speed(options: Namespace) -> None:
+    """The default network beside the peers. Their speed does not depend on their weights, which are random."""
+    compileall.compile_dir(Path(intarsia.__file__).parent, quiet=1)  # as installing does
+    model = fast_model(options)
+    int8 = int8_of(options, model)
+    source = photos(options, FILES)
+    out = options.work / "out"
+    ours_by_label = {
+        "no option": (model,),
+        "plain fp32 on ONNX Runtime": (model, "--engine", "onnxruntime"),
+        "int8": (int8,),
     }
-    rounds = np.array([[(t.seconds, t.peak_mb) for t in (one() for one in attempts.values())] for _ in range(ROUNDS)])
-    seconds, peaks = rounds.T
-    for label, own, peak in zip(attempts, seconds, peaks.max(1), strict=True):
-        low, middle, high = np.percentile(seconds[0] / own, (0, 50, 100))
-        show(label, f"{FILES / np.median(own):.1f} images/s, {middle:.2f}× ({low:.2f} to {high:.2f}), {peak:.0f} MB")
+    peers = {"smp": smp_command(options), "Ultralytics": ultralytics_command(options, photos(options, 40))}
+
+    timings: dict[str, list[Timed]] = defaultdict(list)
+    scores = {}
+    for _ in range(options.rounds):
+        for label, command in peers.items():
+            timings[label].append(run(*command, source, fresh(out)))
+        for label, (file, *more) in ours_by_label.items():
+            timings[label].append(predict(options, file, source, "mask", *more))
+            scores[label] = _test_miou(options)
+
+    seconds = {label: np.median([timed.seconds for timed in rounds]) for label, rounds in timings.items()}
+    for label, rounds in timings.items():
+        figures = [f"{FILES / seconds[label]:.1f} images/s", f"{max(timed.peak_mb for timed in rounds):.0f} MB"]
+        if label in ours_by_label:
+            file, *more = ours_by_label[label]
+            first = best_of(3, partial(predict, options, file, photos(options, 1), "mask", *more))
+            figures += [f"{seconds[peer] / seconds[label]:.2f}× {peer}" for peer in peers]
+            figures += [f"test mIoU {scores[label]:.2f}", f"one image {first.seconds:.2f} s"]
+        show(label, ", ".join(figures))
     show("--help", f"{best_of(3, lambda: run(*INTARSIA, '--help')).seconds:.2f} s")
-    for label, file in (("fp32", model), ("int8", int8)):
-        show(
-            f"one image, {label}",
-            f"{best_of(3, lambda file=file: predict(options, file, photos(options, 1))).seconds:.2f} s",
-        )
+
+
+def _test_miou(options: Namespace) -> float:
+    """The score of the masks that were just made of `photos`, which begin with one copy of each test image."""
+    masks = options.work / "out/masks"
+    for number, image in enumerate(sorted((dataset(options, "camvid") / "test").iterdir())):
+        (masks / f"{image.stem}_{number:05}.png").rename(masks / f"{image.stem}.png")
+    return yardstick(options, masks, "camvid")[0]
+
+
+def dinov2(options: Namespace) -> None:
+    model = options.dinov2 or ours(options, "camvid", label="dinov2", settings="--model dinov2")[0]
+    for label, file in {"dinov2, no option": model, "dinov2, int8": int8_of(options, model)}.items():
+        timed = predict(options, file, photos(options, TEST_FILES))
+        figures = f"{TEST_FILES / timed.seconds:.1f} images/s, {timed.peak_mb:.0f} MB"
+        score = _test_miou(options)
+        first = predict(options, file, photos(options, 1))
+        show(label, f"{figures}, test mIoU {score:.2f}, one image {first.seconds:.2f} s")
 
 
 def memory(options: Namespace) -> None:
-    camvid, model = dataset(options, "camvid"), ours(options, "camvid")[0]
+    camvid, model = dataset(options, "camvid"), fast_model(options)
     sources = {
         "100 files": photos(options, 100),
         "10,000 files": photos(options, 10_000),
@@ -69,7 +110,7 @@ def memory(options: Namespace) -> None:
 
 
 def outputs(options: Namespace) -> None:
-    camvid, model = dataset(options, "camvid"), ours(options, "camvid")[0]
+    camvid, model = dataset(options, "camvid"), fast_model(options)
     large = synthetic.pairs(camvid, options.work / "large-few", {"test": 4}, synthetic.TWELVE_MEGAPIXELS) / "test"
     for label, source in (("480×360", photos(options, 300)), ("12 megapixels", large)):
         masks = best_of(2, lambda source=source: predict(options, model, source)).seconds
@@ -80,7 +121,7 @@ def outputs(options: Namespace) -> None:
 
 def objects(options: Namespace) -> None:
     """What objects add to masks alone. A street scene has far more of them than most images."""
-    camvid, model = dataset(options, "camvid"), ours(options, "camvid")[0]
+    camvid, model = dataset(options, "camvid"), fast_model(options)
     sources = {
         "300 of 480×360": photos(options, 300),
         "4 of 12 megapixels": synthetic.pairs(
@@ -98,7 +139,7 @@ def objects(options: Namespace) -> None:
 
 
 def fidelity(options: Namespace) -> None:
-    camvid, model, out = dataset(options, "camvid"), ours(options, "camvid")[0], options.work / "out"
+    camvid, model, out = dataset(options, "camvid"), fast_model(options), options.work / "out"
     for label, settings in {"whole": {}, "--tile 256": {"tile": 256}, "--flip": {"flip": True}}.items():
         show(f"val mIoU, {label}", f"{100 * intarsia.evaluate(model, camvid, **settings).miou:.2f}")
     predict(options, model, camvid / "val", "mask,labelme")
@@ -111,4 +152,4 @@ def fidelity(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, speed, memory, outputs, objects, fidelity)
+    run_parts(__doc__, speed, dinov2, memory, outputs, objects, fidelity)

@@ -41,28 +41,35 @@ def compiled(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("has_bf16", "precision", "named", "pixels", "has_one_shape", "expected"),
+    ("has_bf16", "precision", "named", "pixels", "shapes", "expected"),
     [
-        (False, "fp32", None, SHORT, True, "OnnxRuntimeEngine"),
-        (False, "fp32", None, LONG, True, "OpenVinoEngine"),
-        (False, "fp32", None, LONG, False, "OnnxRuntimeEngine"),
-        (True, "fp32", None, SHORT, True, "Bfloat16Engine"),
-        (True, "fp32", None, LONG, False, "Bfloat16Engine"),
-        (True, "fp32", "openvino", SHORT, True, "OpenVinoEngine"),
-        (True, "fp32", "onnxruntime", LONG, True, "OnnxRuntimeEngine"),
-        (True, "int8", None, SHORT, True, "OnnxRuntimeEngine"),
-        (True, "int8", None, LONG, False, "OpenVinoEngine"),
+        (False, "fp32", None, SHORT, 1, "OnnxRuntimeEngine"),
+        (False, "fp32", None, LONG, 1, "OpenVinoEngine"),
+        (False, "fp32", None, LONG, 2, "OnnxRuntimeEngine"),
+        (True, "fp32", None, SHORT, 1, "Bfloat16Engine"),
+        (True, "fp32", None, LONG, 2, "Bfloat16Engine"),
+        (True, "fp32", None, LONG, 50, "OnnxRuntimeEngine"),
+        (True, "fp32", "openvino", SHORT, 1, "OpenVinoEngine"),
+        (True, "fp32", "onnxruntime", LONG, 1, "OnnxRuntimeEngine"),
+        (True, "int8", None, SHORT, 1, "OnnxRuntimeEngine"),
+        (True, "int8", None, LONG, 2, "OpenVinoEngine"),
     ],
 )
-def test_the_choice(model, content, monkeypatch, *, has_bf16, precision, named, pixels, has_one_shape, expected):
+def test_the_choice(model, content, monkeypatch, *, has_bf16, precision, named, pixels, shapes, expected):
     monkeypatch.setattr(choose, "has_bfloat16", lambda: has_bf16)
     engine = choose.cpu_engine(content, replace(model.card, precision=precision), named)
-    assert type(choose.engine_for_work(engine, pixels, has_one_shape)).__name__ == expected
+    assert type(choose.engine_for_work(engine, pixels, shapes)).__name__ == expected
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("avx2", "onnxruntime"), ("avx512_vnni", "openvino")])
+def test_an_int8_transformer_needs_vnni_for_openvino(model, content, monkeypatch, flag, expected):
+    monkeypatch.setattr(choose, "processor_flags", lambda: frozenset([flag]))
+    assert choose.cpu_engine(content + b"MatMul", replace(model.card, precision="int8")).name == expected
 
 
 def test_a_small_install_uses_onnx_runtime(model, content, monkeypatch):
     monkeypatch.setattr(choose, "is_installed", lambda engine: engine == "onnxruntime")
-    assert choose.engine_for_work(choose.cpu_engine(content, model.card), LONG, True).name == "onnxruntime"
+    assert choose.engine_for_work(choose.cpu_engine(content, model.card), LONG, 1).name == "onnxruntime"
 
 
 def test_deep_pixels_and_tuned_models_stay_in_fp32(model, content, monkeypatch):
@@ -88,7 +95,7 @@ def test_many_sizes_cost_two_compilations(content, compiled):
 
 
 def test_int8_of_any_shape_avoids_openvino_on_amx(content, compiled, monkeypatch):
-    monkeypatch.setattr(open_vino, "_has_amx", lambda: True)
+    monkeypatch.setattr(open_vino, "processor_flags", lambda: {"amx_int8"})
     engine = open_vino.OpenVinoEngine(content, is_int8=True)
     engine.expect_many_shapes()
     assert engine.infer(BATCH, shared=True).shape[:2] == (1, 3)

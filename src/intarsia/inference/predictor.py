@@ -144,10 +144,10 @@ class Model:
             images: All that it is going to predict. Their pixels are not read.
             settings: How they will be predicted.
         """
-        shapes = [image.shape for image in images]
-        has_one_size = len(set(shapes)) <= 1 or self._letterbox(settings) is not None
-        has_one_shape = has_one_size and len(settings.scales) == 1
-        return self.on_engine(engine_for_work(self.engine, sum(map(math.prod, shapes)), has_one_shape))
+        sizes = [image.shape for image in images]
+        different_sizes = 1 if self._letterbox(settings) else len(set(sizes))
+        pixels = sum(map(math.prod, sizes))
+        return self.on_engine(engine_for_work(self.engine, pixels, shapes=different_sizes * len(settings.scales)))
 
     def on_engine(self, engine: Engine) -> "Model":
         """The same model, with another engine.

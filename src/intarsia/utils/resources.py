@@ -33,6 +33,13 @@ def cpu_quota() -> float:
     return min((int(quota) / int(period) for quota, period in pairs if quota.isdecimal()), default=math.inf)
 
 
+@cache
+def processor_flags() -> frozenset[str]:
+    """The instruction sets that Linux lists for an x86 processor, such as `avx2`. Elsewhere there are none."""
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+
+
 def _settings(controller: str, name: str) -> Iterator[str]:
     """A setting's value in our Linux control group and in each above it, since all of their limits apply.
 

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,11 +19,11 @@ from intarsia.inference.engines.open_vino import OpenVinoEngine
 from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.utils.parallel import thread_count
-from intarsia.utils.resources import memory_limit
+from intarsia.utils.resources import memory_limit, processor_flags
 
 ENGINES = ("onnxruntime", "openvino", "torch")
 SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network compiles in no time, and gains little from it
-FEWEST_COMPILED_PIXELS = 10_000_000  # of all the images together
+MOST_COMPILED_SHAPES = 6  # OpenVINO prepares kernels for each new shape, which takes longer than running them
 BYTES_PER_PIXEL = 16  # about what an image takes from its decoding to its overlay
 
 
@@ -73,39 +74,56 @@ def cpu_engine(content: bytes, card: Card, engine: str | None = None) -> Engine:
         return OnnxRuntimeEngine(content)
     if len(content) < SMALLEST_COMPILED_BYTES:
         return OpenVinoEngine(content, is_int8=True) if is_int8 else OnnxRuntimeEngine(content)
-    # These masks differ a little from those of fp32, so the choice must not depend on how many images there are.
+    quick_to_start = OnnxRuntimeEngine(content)
     if not is_int8 and suits_bfloat16(card) and has_bfloat16():
-        return Bfloat16Engine(content, card)
-    return _EitherEngine(content, is_int8)
+        # Its masks differ a little from those of fp32, so even one image is worth compiling for.
+        return _EitherEngine(quick_to_start, Bfloat16Engine(content, card), fewest_pixels=0)
+    # With linear layers, as in a transformer, OpenVINO takes much more memory, and gains little without VNNI's int8.
+    has_vnni = not processor_flags().isdisjoint({"avx_vnni", "avx512_vnni"})
+    if b"MatMul" in content and not (is_int8 and has_vnni):
+        return quick_to_start
+    if is_int8:
+        return _EitherEngine(quick_to_start, OpenVinoEngine(content, is_int8=True))
+    return _EitherEngine(quick_to_start, OpenVinoEngine(content), is_close=True)
 
 
+@dataclass
 class _EitherEngine:
-    """ONNX Runtime, which starts sooner, or OpenVINO, which runs faster. Neither does anything until it is used."""
+    """Two engines for one model, of which `engine_for_work` takes one. Neither does anything until it is used.
 
-    def __init__(self, content: bytes, is_int8: bool) -> None:
-        self.is_int8 = is_int8
-        self.quick_to_start = OnnxRuntimeEngine(content)
-        self.quick_to_run = OpenVinoEngine(content, is_int8=is_int8)
-        self._usual: Engine = self.quick_to_run if is_int8 else self.quick_to_start  # for work of unknown length
-        self.name = self._usual.name
+    Args:
+        quick_to_start: ONNX Runtime, which needs no compiling.
+        quick_to_run: OpenVINO.
+        fewest_pixels: The least work that repays compiling, in the pixels of all the images.
+        is_close: Whether OpenVINO leads only narrowly, and so only on work that is known to have a single shape.
+    """
+
+    quick_to_start: Engine
+    quick_to_run: Engine
+    fewest_pixels: int = 10_000_000
+    is_close: bool = False
+
+    def __post_init__(self) -> None:
+        self._for_unknown_work = self.quick_to_start if self.is_close else self.quick_to_run
+        self.name = self._for_unknown_work.name
 
     def infer(self, batch: Array, shared: bool) -> Array:
-        return self._usual.infer(batch, shared)
+        return self._for_unknown_work.infer(batch, shared)
 
 
-def engine_for_work(engine: Engine, pixels: int, has_one_shape: bool) -> Engine:
+def engine_for_work(engine: Engine, pixels: int, shapes: int) -> Engine:
     """The engine for work that is known beforehand. An engine that the user named is kept.
 
     Args:
         engine: What `open_engine` gave.
         pixels: How many pixels all the images have together.
-        has_one_shape: Whether the network will be given inputs of just one shape.
+        shapes: How many different shapes of input the network will be given, at most.
     """
     if isinstance(engine, _EitherEngine):
-        # In fp32, OpenVINO's lead is lost if it has to prepare for many shapes.
-        compiling_repays = pixels >= FEWEST_COMPILED_PIXELS and (has_one_shape or engine.is_int8)
+        most_shapes = 1 if engine.is_close else MOST_COMPILED_SHAPES
+        compiling_repays = pixels >= engine.fewest_pixels and shapes <= most_shapes
         engine = engine.quick_to_run if compiling_repays else engine.quick_to_start
-    if isinstance(engine, OpenVinoEngine) and not has_one_shape:
+    if isinstance(engine, OpenVinoEngine) and shapes > 1:
         engine.expect_many_shapes()
     return engine
 

@@ -3,9 +3,6 @@
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +11,7 @@ from intarsia.classes import Array
 from intarsia.inference.engines.base import as_memory_error
 from intarsia.inference.engines.onnx_runtime import OnnxRuntimeEngine
 from intarsia.utils.parallel import thread_count
-from intarsia.utils.resources import cores
+from intarsia.utils.resources import cores, processor_flags
 
 KERNELS_KEPT = 1000  # by each stream, for inputs of many sizes; OpenVINO's own 5000 take hundreds of megabytes
 
@@ -78,7 +75,8 @@ class OpenVinoEngine:
             return self._runners[variant]
 
     def _compile(self, variant: Variant) -> Runner:
-        if self._is_int8 and variant.shape is None and _has_amx():  # it would crash: openvinotoolkit/openvino#37577
+        # OpenVINO can crash on this combination (openvinotoolkit/openvino#37577).
+        if self._is_int8 and variant.shape is None and "amx_int8" in processor_flags():
             safe_engine = OnnxRuntimeEngine(self._content)
             return lambda batch: safe_engine.infer(batch, variant.shared)
         return CompiledNetwork(self._content, variant, "f32")
@@ -150,10 +148,3 @@ def _specialised(model: Any, variant: Variant) -> Any:
         end.tensor().set_layout(openvino.Layout("NHWC"))
         end.model().set_layout(openvino.Layout("NCHW"))
     return steps.build()
-
-
-@cache
-def _has_amx() -> bool:
-    with suppress(OSError):
-        return "amx_int8" in Path("/proc/cpuinfo").read_text()
-    return False
