@@ -1,4 +1,4 @@
-"""The commands with which the peers turn a folder of images into masks. Each takes that folder and one for the masks."""
+"""The commands with which the peers make masks. Each takes a folder of images, and a folder for the masks."""
 
 import sys
 import sysconfig
