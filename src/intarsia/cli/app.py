@@ -52,7 +52,9 @@ ImportOptions = Annotated[
     ),
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if there is one.")]
-EngineName = Annotated[str | None, Option("--engine", help="onnxruntime, openvino or torch.")]
+EngineName = Annotated[
+    str | None, Option("--engine", help="onnxruntime, openvino or torch. Naming one turns bf16 off.")
+]
 Tile = Annotated[int | None, Option(help="Predict in blended tiles of this side. Large images always are.")]
 Flip = Annotated[bool, Option("--flip", help="Average with the mirror image.")]
 Scale = Annotated[
