@@ -56,6 +56,7 @@ def test_labels_of_any_format_are_corrected_and_their_files_stay(labelled, tmp_p
 
     after, masks = masks_by_name(root)
     assert files_in(root) == files
+    assert after.has_own_objects == before.has_objects
     assert after.classes.names == ("background", "crimson", "blue", "green")
     assert [sample.split for sample in after.samples] == [sample.split for sample in before.samples]
     np.testing.assert_equal(masks, expected)

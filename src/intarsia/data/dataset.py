@@ -83,6 +83,12 @@ class Dataset:
         """Whether all of the labels tell single objects apart, so that `read_objects` works for every sample."""
         return all(sample.draw_objects or sample.is_blank for sample in self.samples)
 
+    @property
+    def has_own_objects(self) -> bool:
+        """`has_objects` without the painted masks, which never tell objects apart. Correcting one must not undo it."""
+        own = [sample for sample in self.samples if not sample.is_painted]
+        return bool(own) and replace(self, samples=own).has_objects
+
     def select(self, split: str) -> list[Sample]:
         """The samples of a split.
 

@@ -71,6 +71,11 @@ class Sample:
         """Every file that the image and its labels are read from."""
         return (self.image, self.annotation, *self.further_labels)
 
+    @property
+    def is_painted(self) -> bool:
+        """Whether its labels were saved by `intarsia label`."""
+        return self.mapping is not None
+
     def image_content(self) -> bytes | None:
         """The encoded image if it is embedded in the annotation, or None if it has a file of its own."""
         return self.embedded() if self.embedded else None

@@ -80,13 +80,9 @@ class TrainingJob:
             if self._follower and self._follower.is_alive():
                 raise IntarsiaError("A training is running already. Stop it first.")
             run = next(path for number in itertools.count(1) if not os.path.lexists(path := self._runs / str(number)))
-            options = [
-                "--out",
-                str(run),
-                "--json",
-                *NETWORKS[network],
-                *(["--minutes", str(minutes)] if minutes else []),
-            ]
+            options = ["--out", str(run), "--json", *NETWORKS[network]]
+            if minutes:
+                options += ["--minutes", str(minutes)]
             # -P keeps the working folder, which may be a dataset from anywhere, out of the import path.
             command = [sys.executable, "-P", "-X", "utf8", "-m", "intarsia", "train", *self._arguments, *options]
             output = tempfile.TemporaryFile()  # noqa: SIM115 - `_follow` closes it
@@ -123,19 +119,21 @@ def _follow(
     process: subprocess.Popen[str], output: IO[bytes], report: Report, use_model: Callable[[Path], None]
 ) -> None:
     """Keep the report up to date until the process ends."""
-    with output:
-        with process:
+    try:
+        with output, process:
             for line in process.stderr or ():
                 report.lines = [*report.lines[-LINES_KEPT:], line.rstrip()]
-        if process.returncode:
-            report.state = "stopped" if report.state == "stopping" else "failed"
-            return
-        output.seek(0)
-        report.outcome = outcome = json.load(output)
-    if outcome["learnt"]:
-        try:
+            if process.wait() != 0:
+                return
+            output.seek(0)
+            outcome = json.load(output)
+        if outcome["learnt"]:
             use_model(Path(report.run))
             report.suggests = True
-        except IntarsiaError as error:
-            report.lines = [*report.lines, str(error)]
-    report.state = "finished" if outcome["finished"] else "stopped"
+        report.outcome = outcome
+        report.state = "finished" if outcome["finished"] else "stopped"
+    except IntarsiaError as error:  # the model cannot be opened
+        report.lines = [*report.lines, f"Error: {error}"]
+    finally:
+        if report.outcome is None:
+            report.state = "stopped" if report.state == "stopping" else "failed"

@@ -74,5 +74,5 @@ def has_touching_objects(dataset: Dataset, samples: Sequence[Sample]) -> bool:
         classes = np.where(objects > 0, dataset.read_mask(sample, objects.shape) + 1, 0)
         return bool((near_two_objects(objects, LEAST_REACH) & ~near_two_objects(classes, LEAST_REACH)).any())
 
-    with_objects = [sample for sample in samples if not sample.is_blank]
-    return dataset.has_objects and any(thread_map(shows_contact, spaced_subset(with_objects, IMAGES_EXAMINED)))
+    with_objects = [sample for sample in samples if sample.draw_objects]
+    return dataset.has_own_objects and any(thread_map(shows_contact, spaced_subset(with_objects, IMAGES_EXAMINED)))

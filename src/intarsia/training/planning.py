@@ -182,7 +182,7 @@ def teacher_plan(plan: Plan, num_unlabelled: int, process_group: ProcessGroup) -
 
 
 def _fit_borders(fitter: RecipeFitter, dataset: Dataset, train: list[Sample]) -> None:
-    if fitter.recipe.borders and not dataset.has_objects:
+    if fitter.recipe.borders and not dataset.has_own_objects:
         raise FileError(dataset.root, "has labels that do not tell objects apart, so no borders can be learnt.")
     if fitter.recipe.borders is None and has_touching_objects(dataset, train):
         fitter.fill("borders", True, "the labels tell apart objects that touch")

@@ -17,7 +17,7 @@ from intarsia.data.painted.folder import PaintedClass, PaintedFolder, find_paint
 from intarsia.data.problems import UnreadableDataError
 from intarsia.data.reading.contents import Contents, read_contents
 from intarsia.data.reading.mask_counts import CHUNK, MaskCounts, decode_mask
-from intarsia.data.sample import Problem, Sample
+from intarsia.data.sample import Problem, Sample, UnlabelledImage
 from intarsia.data.scan import FileTree, Layout, folder_of
 from intarsia.data.splits.membership import apply_outer_lists
 from intarsia.errors import FileError
@@ -87,27 +87,17 @@ def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Conte
     counts = {name: np.pad(own, (0, added_classes)) for name, own in contents.masks.counts.items()}
     shapes = dict(contents.masks.shapes)
 
-    def read(item: tuple[str, Path]) -> tuple[Sample, Array, tuple[int, ...]] | None:
-        name, file = item
-        image = samples.get(name) or unlabelled.get(name)
-        if image is None:
-            return None
-        # The bytes are kept, so that painting can go on while this dataset is being trained on.
-        draw = partial(_draw, file, read_bytes(file), len(painted))
-        sample = Sample(name, image.image, file, image.split, draw=draw, page=image.page, mapping=painted_mapping)
-        if isinstance(image, Sample):
-            sample = replace(sample, embedded=image.embedded, given_split=image.given_split, is_listed=image.is_listed)
-        else:
-            sample = replace(sample, given_split=tree.splits.split_of(folder_of(name)))
+    def read(name: str) -> tuple[Sample, Array, tuple[int, ...]]:
+        sample = _painted_sample(images[name], files[name], painted_mapping, tree)
         mask = decode_mask(mapping, sample)
         return sample, class_counts(mask, len(mapping.classes)), mask.shape
 
     files = folder.mask_files()
-    results = list(thread_map(or_error(read), files.items(), chunk=CHUNK))
-    for (name, file), result in zip(files.items(), results, strict=True):
-        if result is None:
-            layout.warn("unpaired", file, "was painted on an image that is not in the dataset, so it is not used.")
-        elif isinstance(result, FileError):
+    images = unlabelled | samples
+    for name in sorted(files.keys() - images.keys()):
+        layout.warn("unpaired", files.pop(name), "was painted on an image that the dataset lacks, so it is not used.")
+    for name, result in zip(files, thread_map(or_error(read), files, chunk=CHUNK), strict=True):
+        if isinstance(result, FileError):
             layout.problems.append(Problem.of("unreadable", result))
         else:
             samples[name], counts[name], shapes[name] = result
@@ -119,6 +109,16 @@ def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Conte
         placed = _listed_again(tree, layout, placed)
     masks = MaskCounts(placed, mapping, counts, shapes)
     return replace(contents, masks=masks, unlabelled=list(unlabelled.values()))
+
+
+def _painted_sample(image: Sample | UnlabelledImage, file: Path, mapping: LabelMapping, tree: FileTree) -> Sample:
+    """The mask's bytes are kept, so that painting can go on while this dataset is being trained on."""
+    class_count = len(mapping.indices) - 1  # the other value is void
+    draw = partial(_draw, file, read_bytes(file), class_count)
+    sample = Sample(image.name, image.image, file, image.split, draw=draw, page=image.page, mapping=mapping)
+    if isinstance(image, UnlabelledImage):
+        return replace(sample, given_split=tree.splits.split_of(folder_of(image.name)))
+    return replace(sample, embedded=image.embedded, given_split=image.given_split, is_listed=image.is_listed)
 
 
 def _draw(file: Path, content: bytes, class_count: int) -> RawMask:

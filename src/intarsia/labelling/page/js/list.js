@@ -25,7 +25,7 @@ function currentItems() {
 function note() {
   const { list, scan } = state;
   if (list === "all") return items.length || !state.folder.images.length ? "" : "No name contains that.";
-  if (list === "next") return items.length ? "The images most worth labelling now." : "No other image lacks labels.";
+  if (list === "next") return items.length ? "Most worth labelling first." : "No other image lacks labels.";
   if (!state.model) return "Train a model, and it will point out the labels that it doubts.";
   if (scan?.done < scan?.total) return `Checking the labels: ${scan.done} of ${counted(scan.total, "image")}…`;
   return items.length ? "Labels that the model doubts, the strongest doubt first." : "The model doubts no label.";
@@ -122,6 +122,7 @@ function showTally() {
 }
 
 export function startList() {
+  watch(["list"], () => ($("#list").scrollTop = 0));
   watch(["folder", "list"], showList);
   watch(["offered"], () => state.list === "next" && showList());
   watch(["suspects", "model"], () => state.list === "errors" && showList());

@@ -11,11 +11,12 @@ const LINES_OF_A_FAILURE = 4;
 let wasRunning = false;
 
 const percent = (share) => (100 * share).toFixed(1);
+const latestScoreLine = (lines) => lines.findLast((line) => /^ *\d+%/.test(line));
 const isRunning = () => ["running", "stopping"].includes(state.training?.state);
 
 /** `train` fits itself to its minutes, so the clock tells how far it is. Without them, its own lines do. */
 function shareDone({ seconds, minutes, lines }) {
-  const printed = parseInt(lines.findLast((line) => /^ *\d+%/.test(line)) ?? "0");
+  const printed = parseInt(latestScoreLine(lines) ?? "0");
   return Math.min(ALMOST_DONE, minutes ? seconds / (60 * minutes) : printed / 100);
 }
 
@@ -36,7 +37,8 @@ function clock(seconds) {
 }
 
 function notes({ lines, outcome, suggests, run, state: stage }) {
-  if (isRunning()) return [lines.at(-1) ?? "Starting…", "You can go on painting. New strokes count in the next training."];
+  const freedom = "You can go on painting. New strokes count in the next training.";
+  if (isRunning()) return [latestScoreLine(lines), freedom].filter(Boolean);
   if (stage === "failed") {
     const errorStart = lines.findLastIndex((line) => line.startsWith("Error: "));
     return errorStart < 0 ? lines.slice(-LINES_OF_A_FAILURE) : lines.slice(errorStart);
@@ -45,12 +47,13 @@ function notes({ lines, outcome, suggests, run, state: stage }) {
   const { score } = outcome;
   const interval = score?.interval ? `, with a 95% interval of ${score.interval.map(percent).join(" to ")}` : "";
   return [
-    score ? `${score.kind} score${interval}.` : "There is no score. That takes more labelled images or more time.",
+    score && `${score.kind} score${interval}.`,
     ...outcome.shortfalls,
     ...outcome.cautions,
+    !score && outcome.finished && "For a score, label more images or give it more time.",
     suggests ? "This model now makes the suggestions." : "The suggestions stay as they were.",
     `It is saved in ${run}`,
-  ];
+  ].filter(Boolean);
 }
 
 function showTraining() {
