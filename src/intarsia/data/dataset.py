@@ -87,7 +87,7 @@ class Dataset:
     def has_own_objects(self) -> bool:
         """`has_objects` without the painted masks, which never tell objects apart. Correcting one must not undo it."""
         own = [sample for sample in self.samples if not sample.is_painted]
-        return bool(own) and replace(self, samples=own).has_objects
+        return bool(own) and all(sample.draw_objects or sample.is_blank for sample in own)
 
     def select(self, split: str) -> list[Sample]:
         """The samples of a split.
