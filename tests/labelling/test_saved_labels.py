@@ -85,6 +85,13 @@ def test_classes_name_the_values_of_masks_that_have_no_names(tmp_path):
     assert np.array_equal(masks["images/0.jpg"], painted)
 
 
+def test_too_few_names_for_the_masks_values_are_refused(tmp_path):
+    make_dataset(tmp_path, {"train": 2}, names=None)
+    with refused("Name them all"), serving(tmp_path, classes="scratch"):
+        pass
+    assert not (tmp_path / "intarsia-labels").exists()
+
+
 def test_painted_classes_follow_a_class_table_that_comes_later(tmp_path):
     make_dataset(tmp_path, {"train": 2}, names=None)
     with serving(tmp_path) as page:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-import waitress
 from waitress import wasyncore
+from waitress.server import create_server
 
 from intarsia.data.options import DataOptions, GivenClasses, GivenVoid
 from intarsia.errors import IntarsiaError
@@ -45,7 +45,7 @@ class LabelServer:
         self._connections: dict[int, Any] = {}
         mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which a browser will not run
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
-        self._server = waitress.create_server(
+        self._server = create_server(
             guarded(create_app(workspace), token),
             map=self._connections,
             sockets=[listener],

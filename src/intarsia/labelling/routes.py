@@ -24,6 +24,9 @@ Json = dict[str, Any]
 api = Blueprint("api", __name__, url_prefix="/api")
 
 
+# The bodies of requests
+
+
 class NewClasses(BaseModel):
     names: list[str]
 

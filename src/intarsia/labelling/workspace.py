@@ -9,13 +9,15 @@ import numpy as np
 from intarsia.classes import VOID
 from intarsia.data.options import DataOptions
 from intarsia.data.painted.folder import PaintedFolder
-from intarsia.errors import IntarsiaError
+from intarsia.data.problems import summarise
+from intarsia.errors import IntarsiaError, list_some
 from intarsia.inference.predictor import load
 from intarsia.labelling.assistant import Assistant
 from intarsia.labelling.class_list import ClassList
 from intarsia.labelling.images import Images, open_without_painted
 from intarsia.labelling.masks import Masks
 from intarsia.labelling.training_job import TrainingJob
+from intarsia.utils.console import log
 from intarsia.utils.files import PathLike
 
 
@@ -32,11 +34,15 @@ class Workspace:
     def __init__(self, data: PathLike, options: DataOptions, model: PathLike | None, train_options: Sequence[str]):
         model_classes = None if model is None else load(model).classes  # a mistake shows before anything is written
         dataset = open_without_painted(data, replace(options, classes=None))
+        hiding_labels = (found for found in dataset.problems if found.severity == "error" or found.kind == "unread")
+        for line in summarise(hiding_labels):
+            log.warning("%s", line)
         self.folder = PaintedFolder(dataset.root)
         self.images = Images(dataset)
         self.classes = ClassList(self.folder, dataset.classes)
         if options.classes:
-            if not dataset.classes.named:
+            is_named_on_page = any(entry.name != entry.original for entry in self.classes.entries())
+            if not dataset.classes.named and not is_named_on_page:
                 self._name_mask_values(data, options)
             self.classes.add([entry.name for entry in options.classes.class_entries])
         elif model_classes and not self.classes.entries():
@@ -80,6 +86,8 @@ class Workspace:
         own = self.images.dataset.classes
         named = open_without_painted(data, options).classes
         positions = own.lookup_in(named, used=np.zeros(len(own), bool))
+        if VOID in positions[: len(own)]:
+            found = list_some(own.names)
+            raise IntarsiaError(f"The masks' classes have no names yet: {found}. Name them all in --classes, in order.")
         values = self.classes.own_lookup()
-        matched = [index for index in range(len(own)) if positions[index] != VOID]
-        self.classes.rename({int(values[index]): named.names[positions[index]] for index in matched})
+        self.classes.rename({int(values[index]): named.names[positions[index]] for index in range(len(own))})

@@ -11,7 +11,8 @@ async function addImages(files) {
   for (const [position, file] of files.entries()) {
     toast(`Adding image ${position + 1} of ${files.length}…`);
     try {
-      if (file.size > mostUploadBytes) throw new Error(`${file.name} is over ${mostUploadBytes >> 20} MB. Copy it into the folder.`);
+      if (file.size > mostUploadBytes)
+        throw new Error(`${file.name} is over ${mostUploadBytes >> 20} MB. Copy it into the folder.`);
       await postBytes(`images?${new URLSearchParams({ name: file.name })}`, file);
     } catch (error) {
       mistakes.push(error.message);

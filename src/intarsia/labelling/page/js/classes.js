@@ -54,7 +54,8 @@ export function renameClass(value) {
   });
   const finish = async () => {
     const name = input.value;
-    if (name !== oldName) await postJson(`classes/${value}`, { name }).then(refreshStatus, (error) => toast(error.message));
+    if (name !== oldName)
+      await postJson(`classes/${value}`, { name }).then(refreshStatus, (error) => toast(error.message));
     setTimeout(showClasses); // not while the browser is still moving the focus
   };
   input.addEventListener("blur", finish, { once: true });
@@ -75,7 +76,9 @@ async function addClass(event) {
 
 async function addFirstClasses(event) {
   event.preventDefault();
-  const names = $("#first-classes").value.split(/[,，]/).filter((name) => name.trim());
+  const names = $("#first-classes")
+    .value.split(/[,，]/)
+    .filter((name) => name.trim());
   try {
     if (names.length < 2) throw new Error("Name at least two, such as: background, crack");
     await postJson("classes", { names });

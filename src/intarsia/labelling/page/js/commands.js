@@ -15,7 +15,11 @@ const PAN_STEP = 80;
 const SYMBOLS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓" };
 
 const tool = (name, title, key) => ({ title, keys: [key], run: () => update({ tool: name }) });
-const panning = (title, key, dx, dy) => ({ title, keys: [`Shift+${key}`], run: () => panBy(dx * PAN_STEP, dy * PAN_STEP) });
+const panning = (title, key, dx, dy) => ({
+  title,
+  keys: [`Shift+${key}`],
+  run: () => panBy(dx * PAN_STEP, dy * PAN_STEP),
+});
 const hasImages = () => state.folder.images.length > 0;
 
 function nudge(slider, amount) {
@@ -36,13 +40,33 @@ const COMMANDS = {
   dropPolygon: { title: "Drop the polygon", keys: ["Escape"], run: () => dropCorners() },
   smaller: { title: "Smaller brush", keys: ["["], run: () => nudge("#size", -Math.ceil($("#size").value / 5)) },
   larger: { title: "Larger brush", keys: ["]"], run: () => nudge("#size", Math.ceil($("#size").value / 4)) },
-  undo: { title: "Undo", keys: ["Ctrl+Z"], run: () => editable()?.undo(), when: () => state.sheet?.history.undo.length },
-  redo: { title: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], run: () => editable()?.redo(), when: () => state.sheet?.history.redo.length },
-  numberedClass: { title: "Choose a class", keys: [..."123456789"], shown: "1 to 9", run: (key) => chooseClass(key - 1) },
+  undo: {
+    title: "Undo",
+    keys: ["Ctrl+Z"],
+    run: () => editable()?.undo(),
+    when: () => state.sheet?.history.undo.length,
+  },
+  redo: {
+    title: "Redo",
+    keys: ["Ctrl+Shift+Z", "Ctrl+Y"],
+    run: () => editable()?.redo(),
+    when: () => state.sheet?.history.redo.length,
+  },
+  numberedClass: {
+    title: "Choose a class",
+    keys: [..."123456789"],
+    shown: "1 to 9",
+    run: (key) => chooseClass(key - 1),
+  },
   classAbove: { title: "The class above", keys: ["↑"], run: () => chooseClass(state.chosenClass - 1) },
   classBelow: { title: "The class below", keys: ["↓"], run: () => chooseClass(state.chosenClass + 1) },
   addClass: { title: "Add a class", keys: ["C"], run: () => $("#add-class input").focus() },
-  rename: { title: "Rename the class", keys: ["F2"], run: () => renameClass(state.chosenClass), when: () => state.classes.length },
+  rename: {
+    title: "Rename the class",
+    keys: ["F2"],
+    run: () => renameClass(state.chosenClass),
+    when: () => state.classes.length,
+  },
   next: { title: "The image most worth labelling", keys: ["N"], run: openNext, when: hasImages },
   before: { title: "Up the list", keys: ["←"], run: () => step(-1) },
   after: { title: "Down the list", keys: ["→"], run: () => step(1) },
@@ -60,7 +84,12 @@ const COMMANDS = {
   stronger: { title: "More opacity", keys: ["."], run: () => nudge("#opacity", 10) },
   showLabels: { title: "Show or hide the labels", keys: ["V"], run: () => $("#show-labels").click() },
   showSuggestion: { title: "Show or hide the suggestion", keys: ["S"], run: () => $("#show-suggestion").click() },
-  addImages: { title: "Add images", keys: ["I"], run: () => $("#files").click(), when: () => state.folder.canAddImages },
+  addImages: {
+    title: "Add images",
+    keys: ["I"],
+    run: () => $("#files").click(),
+    when: () => state.folder.canAddImages,
+  },
   train: { title: "Train", keys: ["T"], run: () => $("#training").showModal() },
   help: { title: "Keys", keys: ["?"], run: () => $("#help").showModal() },
 };
@@ -73,7 +102,12 @@ function keyName(event) {
   const control = event.ctrlKey || event.metaKey ? "Ctrl+" : "";
   const shift = event.shiftKey && (isLetter || event.key in SYMBOLS) ? "Shift+" : "";
   if (event.getModifierState("AltGraph") || (event.altKey && !isLetter && !(event.key in SYMBOLS))) return event.key;
-  return (event.altKey ? "Alt+" : "") + control + shift + (isLetter ? event.key.toUpperCase() : (SYMBOLS[event.key] ?? event.key));
+  return (
+    (event.altKey ? "Alt+" : "") +
+    control +
+    shift +
+    (isLetter ? event.key.toUpperCase() : (SYMBOLS[event.key] ?? event.key))
+  );
 }
 
 function onKey(event) {
@@ -110,6 +144,10 @@ export function startCommands() {
   $("#keys").append(...Object.values(COMMANDS).map(keyRow));
   addEventListener("keydown", onKey);
   // A control that was clicked gives up the focus, so that the keys go on working for the image.
-  addEventListener("click", ({ detail }) => detail && $(":is(button, [type=range], [type=checkbox]):focus")?.blur(), true);
+  addEventListener(
+    "click",
+    ({ detail }) => detail && $(":is(button, [type=range], [type=checkbox]):focus")?.blur(),
+    true,
+  );
   watch(["folder", "tool", "sheet", "edits", "suggestion", "suspect"], showButtons);
 }

@@ -42,7 +42,9 @@ async function load(number) {
 
 /** A decoded picture, so that it appears together with its labels. */
 async function loadPicture(number, bandCount) {
-  const query = new URLSearchParams(chosenBands?.count === bandCount ? chosenBands.bands.map((band) => ["band", band]) : []);
+  const query = new URLSearchParams(
+    chosenBands?.count === bandCount ? chosenBands.bands.map((band) => ["band", band]) : [],
+  );
   if ($("#stretch").checked) query.set("stretch", "");
   const src = URL.createObjectURL(await getBlob(`images/${number}/picture?${query}`));
   const picture = element("img", { src, id: "photo", alt: "", draggable: false });
@@ -77,10 +79,12 @@ function showBands(count) {
   });
 }
 
-async function changePicture() {
+async function changePicture({ target }) {
+  if (target.matches("select")) target.blur(); // or it would take the keys
   const { sheet } = state;
   if (!sheet) return;
-  if (!$("#bands").hidden) chosenBands = { count: sheet.bands, bands: $$("#bands select").map((select) => select.value) };
+  if (!$("#bands").hidden)
+    chosenBands = { count: sheet.bands, bands: $$("#bands select").map((select) => select.value) };
   const picture = await loadPicture(sheet.number, sheet.bands);
   if (sheet === state.sheet) showPicture(picture);
 }

@@ -80,7 +80,8 @@ function colourIn(pixels, width, height, sheet, suggestion) {
       const kind = label !== VOID ? label : suggestion ? SUGGESTED + suggestion[index] : NOTHING;
       const before = x === first ? kind : kindBefore;
       const above = isTopRow ? kind : kindsAbove[x];
-      if (before !== kind || above !== kind) pixels[y * width + x] = edge[edgeOwner(kind, before !== kind ? before : above)];
+      if (before !== kind || above !== kind)
+        pixels[y * width + x] = edge[edgeOwner(kind, before !== kind ? before : above)];
       else pixels[y * width + x] = (x + y) % HATCH_PERIOD < 2 ? hatch[kind] : inside[kind];
       kindBefore = kindsAbove[x] = kind;
     }

@@ -80,7 +80,11 @@ function showCard() {
   $("#review").hidden = !suspect;
   $("#coach").hidden = Boolean(suspect);
   const [left, top, width, height] = suspect?.box ?? [0, 0, 0, 0];
-  setAttributes($("#suspect-box"), { ...toStage({ x: left, y: top }), width: width * view.zoom, height: height * view.zoom });
+  setAttributes($("#suspect-box"), {
+    ...toStage({ x: left, y: top }),
+    width: width * view.zoom,
+    height: height * view.zoom,
+  });
   if (!suspect) return;
   const belief = `the model is ${Math.round(100 * suspect.confidence)}% sure of “${classes[suspect.predicted].name}”`;
   $("#review-title").textContent = `Labelled “${classes[suspect.labelled].name}”, but ${belief}`;

@@ -29,7 +29,11 @@ export function line({ width, height }, from, to, brushRadius, cover) {
 
 /** The inside of a polygon, by the even-odd rule. */
 export function polygon({ width, height }, corners, cover) {
-  const [top, bottom] = reach(corners.map((corner) => corner.y), 0, height);
+  const [top, bottom] = reach(
+    corners.map((corner) => corner.y),
+    0,
+    height,
+  );
   for (let row = top; row < bottom; row++) {
     const y = row + 0.5;
     const crossings = [];

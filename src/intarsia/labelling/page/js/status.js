@@ -24,7 +24,8 @@ export async function refreshStatus() {
 /** It gives way to any painting in this tab, and is then tried again at the next poll. */
 async function readLabelsAgain(sheet) {
   const { edits } = state;
-  const isAtRest = () => sheet === state.sheet && !sheet.isMidStroke && state.saving === "saved" && state.edits === edits;
+  const isAtRest = () =>
+    sheet === state.sheet && !sheet.isMidStroke && state.saving === "saved" && state.edits === edits;
   if (!isAtRest()) return;
   const saved = await getMask(`images/${sheet.number}/labels`);
   if (!isAtRest()) return;

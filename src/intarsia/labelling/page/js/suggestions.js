@@ -27,10 +27,16 @@ async function refresh() {
 function account() {
   const { suggester, model } = state;
   if (state.suggestionError) return ["failed", `No suggestion. ${state.suggestionError}`];
-  if (!model && suggester.state === "unavailable") return ["failed", `No suggestions, but painting works. ${suggester.reason}`];
-  if (!model && suggester.state === "loading") return ["busy", "Loading the pretrained network. You can paint meanwhile."];
+  if (!model && suggester.state === "unavailable")
+    return ["failed", `No suggestions, but painting works. ${suggester.reason}`];
+  if (!model && suggester.state === "loading")
+    return ["busy", "Loading the pretrained network. You can paint meanwhile."];
   if (state.suggesting) return ["busy", "Thinking…"];
-  if (model) return ["ready", `From the model ${model.split(/[\\/]/).slice(-2).join("/")}. They are saved only if you accept them.`];
+  if (model)
+    return [
+      "ready",
+      `From the model ${model.split(/[\\/]/).slice(-2).join("/")}. They are saved only if you accept them.`,
+    ];
   if (suggester.pending) return ["busy", "Learning from the labels so far…"];
   if (!state.suggestion) return ["waiting", "They appear once two classes have a stroke."];
   return ["ready", "Learnt from your strokes. They are saved only if you accept them."];

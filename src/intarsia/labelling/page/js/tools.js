@@ -84,7 +84,12 @@ function acceptRegion(sheet, point) {
 function paintSuggestedRegion(sheet, seed, value) {
   const suggestion = shownSuggestion();
   if (!suggestion || suggestion[seed] === VOID) return toast("No suggestion is shown here.");
-  shapes.region(sheet, suggestion, seed, sheet.painter(value, (index) => sheet.labels[index] === VOID));
+  shapes.region(
+    sheet,
+    suggestion,
+    seed,
+    sheet.painter(value, (index) => sheet.labels[index] === VOID),
+  );
   sheet.commit();
 }
 

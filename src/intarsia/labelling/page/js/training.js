@@ -92,6 +92,9 @@ export function startTraining() {
     event.preventDefault();
     const { network, minutes } = event.target.elements;
     // "fast" adds no option, so a recipe has the whole say.
-    send("training", { network: state.folder.hasRecipe ? "fast" : network.value, minutes: minutes.valueAsNumber || null });
+    send("training", {
+      network: state.folder.hasRecipe ? "fast" : network.value,
+      minutes: minutes.valueAsNumber || null,
+    });
   });
 }
