@@ -212,9 +212,14 @@ def test_two_tabs_keep_each_others_work(open_tab, tmp_path):
         second.keys("Control+z")
         assert np.array_equal(second.saved(tmp_path, "00.png"), np.where(both == 2, 255, both))
 
+        first.keys("ArrowRight")
+        first.ready("01.png").stroke((5.5, 20.5), (50.5, 20.5))
+        first.page.close()  # without waiting for the save
+        second.shows("#tally", "2 of 3")
 
-def test_a_failed_save_is_shown_and_tried_again(open_tab, tmp_path):
-    with serving(photos(tmp_path), classes=NAMES) as server:
+
+def test_failures_are_shown_and_a_save_is_tried_again(open_tab, tmp_path):
+    with serving(photos(tmp_path), classes=NAMES, recipe="missing.toml") as server:
         tab = open_tab(server).ready("00.png")
         obstacle = write(tmp_path / "intarsia-labels/masks", "a file where the folder should be")
         tab.stroke((5.5, 20.5), (50.5, 20.5))
@@ -224,6 +229,12 @@ def test_a_failed_save_is_shown_and_tried_again(open_tab, tmp_path):
         obstacle.unlink()
         assert np.unique(np.nonzero(tab.saved(tmp_path, "00.png") == 0)[0]).tolist() == [20]
         expect(tab.page.locator("#alarm")).to_be_hidden()
+
+        tab.keys("t")
+        tab.page.get_by_role("button", name="Start training").click()
+        tab.shows("#training-title", "The training failed")
+        tab.shows("#training-notes", "missing.toml")
+        tab.keys("Escape")
     tab.stroke((5.5, 30.5))
     tab.shows("#alarm", "The server does not answer")
 

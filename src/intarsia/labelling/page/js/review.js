@@ -12,6 +12,7 @@ const MARGIN_SHARE = 0.15; // of a suspect's box, which was found on a coarse gr
 
 let checked = new Set(); // the images that the present model has looked at
 let scanning = null;
+let mending = Promise.resolve();
 const seen = new WeakSet();
 
 /** Check one image after another, for as long as the list of errors is showing. */
@@ -43,6 +44,7 @@ async function startScan() {
 
 export async function showSuspect(suspect) {
   seen.add(suspect);
+  await mending; // it waits for the model, and must not be lost by moving on
   if (!(await openImage(suspect.image))) return;
   update({ suspect });
   focusOn(suspect.box);
@@ -60,8 +62,14 @@ export async function nextSuspect() {
 }
 
 /** Give the model's class to the pixels of the region on which the two disagree. */
-export async function mend() {
-  const { suspect } = state;
+export function mend() {
+  $("#stage").classList.add("loading");
+  mending = mendRegion(state.suspect)
+    .catch((error) => toast(error.message))
+    .finally(() => $("#stage").classList.remove("loading"));
+}
+
+async function mendRegion(suspect) {
   const { pixels: predicted } = await getMask(`images/${suspect.image}/prediction`);
   const sheet = editable();
   if (suspect !== state.suspect || !sheet) return;
