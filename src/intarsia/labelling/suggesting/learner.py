@@ -7,6 +7,7 @@ import numpy as np
 
 from intarsia.classes import Array
 from intarsia.labelling.suggesting.edges import to_mask
+from intarsia.labelling.suggesting.features import Features
 from intarsia.labelling.suggesting.points import MOST_TEACHERS, Points, classes_in
 from intarsia.labelling.suggesting.recent import Recent
 from intarsia.labelling.suggesting.regression import Lesson, Regression, fit
@@ -36,8 +37,8 @@ class Learner:
     """
 
     def __init__(self, encoder: "Encoder", read_image: Callable[[str], Array]) -> None:
-        self.features = Recent(lambda key: encoder.features(read_image(key)), FEATURES_KEPT)
-        self.glimpses = Recent(lambda key: encoder.glimpse(read_image(key)), GLIMPSES_KEPT)
+        self.features: Recent[str, Features] = Recent(lambda key: encoder.features(read_image(key)), FEATURES_KEPT)
+        self.glimpses: Recent[str, Array] = Recent(lambda key: encoder.glimpse(read_image(key)), GLIMPSES_KEPT)
         self.at_points = Recent(self._at_points, MOST_TEACHERS + 4)
         self._regressions = Recent(self._fit, size=2)
         self._emphasis = encoder.emphasis
