@@ -12,7 +12,7 @@ from intarsia.models.imported.bubbliiiing_backbones import MobileNetV2, Xception
 from intarsia.models.imported.cheap_convolutions import convolve_enlarged, convolve_to_tiles, folded, from_tiles
 from intarsia.models.layers import ASPP, conv_block, resize, to_nchw, to_nhwc
 
-BACKBONES = {"mobilenet": MobileNetV2, "xception": Xception}
+BACKBONES: dict[str, type[MobileNetV2 | Xception]] = {"mobilenet": MobileNetV2, "xception": Xception}
 RATES = (6, 12, 18)
 WIDTH = 256
 SHALLOW_WIDTH = 48
@@ -44,7 +44,7 @@ class BubbliiiingDeepLab(ImportedNetwork):
         self.backbone_name = backbone
         self.output_stride = output_stride
         self.backbone = BACKBONES[backbone](channels, output_stride)
-        shallow_width, deep_width = self.backbone.widths
+        shallow_width, deep_width = BACKBONES[backbone].widths
         self.context = ASPP(deep_width, WIDTH, RATES, output_stride, separable=False)
         self.shortcut = conv_block(shallow_width, SHALLOW_WIDTH)
         self.fuse = conv_block(WIDTH + SHALLOW_WIDTH, WIDTH, 3).append(nn.Dropout(0.5))
