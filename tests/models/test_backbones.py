@@ -13,7 +13,7 @@ from intarsia.storage.checkpoint import read_network
 from intarsia.tools.info import named_network
 
 SHRUNK = {
-    "swin_tiny_patch4_window7_224": {"embed_dim": 8, "depths": (2, 1, 1, 1), "num_heads": (1, 1, 1, 1)},
+    "swin_tiny_patch4_window7_224": {"embed_dim": 8, "depths": (1, 1, 2, 1), "num_heads": (1, 1, 1, 1)},
     "tiny_vit_5m_224": {"embed_dims": (8, 8, 8, 8), "depths": (1, 1, 1, 1), "num_heads": (1, 1, 1, 1)},
     "pvt_v2_b0": {"embed_dims": (8, 8, 8, 8), "depths": (1, 1, 1, 1), "num_heads": (1, 1, 1, 1)},
     "coat_lite_tiny": {"embed_dims": (16, 16, 16, 16), "serial_depths": (1, 1, 1, 1)},
@@ -45,7 +45,7 @@ def test_the_onnx_file_gives_the_networks_logits_at_any_size(name, backbone, tmp
     file.write_bytes(graph.onnx_bytes(card, module.state_dict()))
     engine = intarsia.load(file, engine="onnxruntime").engine
     _, read_back = read_network(file)
-    for height, width in ((32, 32), (96, 288)):
+    for height, width in ((32, 64), (96, 288)):
         images = 255 * torch.rand(1, 3, height, width)
         with torch.no_grad():
             expected = module(images)[0]

@@ -82,7 +82,10 @@ def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
 
     # The example has two images and unequal sides, so that the tracer takes no size for a constant or for another.
     example = batch(2, 5, 7)
-    branch_examples = [batch(1, *sides) for sides in BRANCH_SIDES] if module.network.backbone_name else []
+    branch_examples = []
+    if module.network.backbone_name:
+        branch_examples = [batch(1, *sides) for sides in BRANCH_SIDES]
+        _strengthen_head(module.network)
     with warnings.catch_warnings(action="ignore"), silenced(*TRACING_LOGGERS), _simple_same_padding(module.network):
         graph = recorded_graph(module, example, batch(1, 6, 4), branch_examples)
         graph = graph or _checked_symbolic_graph(module, example, branch_examples)
@@ -93,6 +96,13 @@ def _graph_of(module: NormalisedNetwork, card: Card) -> onnx.ModelProto:
         )
     _tidy(graph.graph, module.state_dict(), len(card.classes))
     return graph
+
+
+def _strengthen_head(network: Network) -> None:
+    """PyTorch's starting weights weaken features at each layer, so a fault in a deep stage would escape the check."""
+    for name, parameter in network.named_parameters():
+        if parameter.ndim == 4 and not name.startswith("backbone."):
+            nn.init.kaiming_uniform_(parameter)
 
 
 def _checked_symbolic_graph(module: nn.Module, example: Tensor, checks: list[Tensor]) -> onnx.ModelProto | None:

@@ -18,7 +18,7 @@ from intarsia.storage.onnx_file import open_session
 
 OPSET = 18
 FREE_AXES = {0: "batch", 2: "height", 3: "width"}
-TOLERANCE = 0.01  # of the logits' spread over the image
+TOLERANCE = 0.001  # of the logits' spread over the image
 ROUNDING = 1e-5  # of their size, which matters where they hardly vary
 
 
@@ -37,6 +37,8 @@ def recorded_graph(
     for tensor in module.state_dict().values():
         if tensor.is_floating_point() and tensor.ndim == 1:
             tensor.uniform_(0.5, 1)  # a branch whose gain starts at zero would escape the check
+        elif tensor.is_floating_point() and tensor.ndim == 2:
+            nn.init.kaiming_uniform_(tensor, nonlinearity="linear")  # and so would attention that starts out even
     try:
         with warnings.catch_warnings(record=True, action="ignore") as branches:
             # This warns that the network has branched on a size, or has taken one for a constant.
@@ -72,7 +74,7 @@ def gives_same_logits(graph: onnx.ModelProto, module: nn.Module, examples: Seque
 
 def _record(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     file = io.BytesIO()
-    with patch("torch._C._jit_onnx_log"):  # which prints a failed graph
+    with patch("torch._C._jit_onnx_log"), patch("torch.roll", _roll):  # the log would print a failed graph
         torch.onnx.export(
             module,
             (example,),
@@ -88,6 +90,14 @@ def _record(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     graph = onnx.load_from_string(file.getvalue())
     del graph.graph.input[1:]
     return graph
+
+
+def _roll(tensor: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int]) -> Tensor:
+    """`torch.roll`, whose own recording is wrong where a shift is longer than its axis, as in Swin on a small image."""
+    for shift, axis in zip(np.ravel(shifts).tolist(), np.ravel(dims).tolist(), strict=True):
+        length = tensor.shape[axis]
+        tensor = tensor.index_select(axis, (torch.arange(length) - shift) % length)
+    return tensor
 
 
 def symbolic_graph(module: nn.Module, example: Tensor) -> onnx.ModelProto:
