@@ -67,15 +67,26 @@ def test_an_int8_transformer_needs_vnni_for_openvino(model, content, monkeypatch
     assert choose.cpu_engine(content + b"MatMul", replace(model.card, precision="int8")).name == expected
 
 
+@pytest.mark.parametrize(("is_usable", "expected"), [(True, "torch"), (False, "onnxruntime")])
+def test_a_gpu_is_started_only_for_long_work(run, monkeypatch, is_usable, expected):
+    monkeypatch.setattr(choose, "_may_have_gpu", lambda: True)
+    monkeypatch.setattr(choose, "_torch_has_gpu", None)
+    _, engine = choose.open_engine(run.path / "model.onnx")
+    short = choose.engine_for_work(engine, SHORT, 1)
+    monkeypatch.setattr(choose, "_torch_has_gpu", lambda: is_usable)
+    assert (short.name, choose.engine_for_work(engine, 10**13, 1).name) == ("onnxruntime", expected)
+    assert np.mean(engine.infer(BATCH, False).argmax(1) == short.infer(BATCH, False).argmax(1)) > 0.99
+
+
 def test_a_small_install_uses_onnx_runtime(model, content, monkeypatch):
     monkeypatch.setattr(choose, "is_installed", lambda engine: engine == "onnxruntime")
     assert choose.engine_for_work(choose.cpu_engine(content, model.card), LONG, 1).name == "onnxruntime"
 
 
-def test_deep_pixels_and_tuned_models_stay_in_fp32(model, content, monkeypatch):
+def test_deep_pixels_and_tuned_or_imported_models_stay_in_fp32(model, content, monkeypatch):
     monkeypatch.setattr(choose, "has_bfloat16", lambda: True)
     deep = replace(model.card, preprocessing=replace(model.card.preprocessing, dtype="uint16"))
-    for card in (deep, replace(model.card, decisions=Decisions())):
+    for card in (deep, replace(model.card, decisions=Decisions()), replace(model.card, resolution=None)):
         assert choose.cpu_engine(content, card).name == "onnxruntime"
 
 

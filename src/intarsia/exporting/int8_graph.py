@@ -64,7 +64,7 @@ class Int8Builder:
         tensors = {tensor.name: tensor for tensor in graph.initializer}
         chosen = {name: self._quantised[name] for name in layers}
         _fold_gains(chosen, graph, tensors)
-        nodes = []
+        nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             nodes += _int8_nodes(node, chosen[node.name], tensors) if node.name in chosen else [node]
         used = {name for node in nodes for name in node.input}

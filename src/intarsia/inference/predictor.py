@@ -16,7 +16,7 @@ from intarsia.errors import IntarsiaError, memory_for
 from intarsia.imaging.transforms import scaled_shape
 from intarsia.imaging.video import is_video_name
 from intarsia.inference.decode import Decoded, cleaned_up, decode
-from intarsia.inference.engines import Engine, callers_for, engine_for_work, open_engine
+from intarsia.inference.engines import Engine, callers_for, engine_for_unknown_work, engine_for_work, open_engine
 from intarsia.inference.forward import ForwardPass
 from intarsia.inference.inputs import Source, is_single_image, list_inputs, load_source, single_images
 from intarsia.inference.options import PredictOptions
@@ -107,7 +107,12 @@ class Model:
         if isinstance(sources, str | os.PathLike):
             sources = [item.source for item in list_inputs([sources])]
         previews = list(preview_images(self._page_by_page(sources))) if isinstance(sources, Sequence) else []
-        model = self.for_work(previews, options) if previews else self
+        if isinstance(sources, Sequence) and all(map(is_single_image, sources)):
+            model = self.for_work(previews, options)
+            callers = callers_for(model.engine, [preview.shape for preview in previews])
+        else:  # there may be a video or a camera among them
+            model = self.on_engine(engine_for_unknown_work(self.engine))
+            callers = callers_for(model.engine)
         if isinstance(sources, Sequence):
             chooser.examine(previews)
             for source in sources:
@@ -124,13 +129,11 @@ class Model:
             model.segment_source,
             settings=options,
             chooser=chooser,
-            shared=True,
+            shared=callers > 1,
             keep_logits=probabilities,
             keep_confidence=True,
         )
-        return thread_map(
-            predict_one, examined_images(), threads=callers_for(model.engine, [preview.shape for preview in previews])
-        )
+        return thread_map(predict_one, examined_images(), threads=callers)
 
     def _page_by_page(self, sources: Iterable[Any]) -> Iterator[Any]:
         """The same sources, with each stack replaced by its pages."""

@@ -53,12 +53,13 @@ def has_bfloat16() -> bool:
 def suits_bfloat16(card: Card) -> bool:
     """Whether a float model may be tried in bf16.
 
-    Its 8 bits cannot hold deeper pixels. A tuned model's thresholds may lie a hair from what they must catch.
+    Its 8 bits cannot hold deeper pixels. A tuned model's thresholds may lie a hair from what they must catch. And a
+    model from another project, which has no description of its training images, must give that project's masks.
 
     Args:
         card: The model's description.
     """
-    return card.preprocessing.dtype == "uint8" and card.decisions is None
+    return card.preprocessing.dtype == "uint8" and card.decisions is None and card.resolution is not None
 
 
 def relative_error(found: Array, expected: Array) -> float:

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -19,18 +20,19 @@ from intarsia.inference.engines.open_vino import OpenVinoEngine
 from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.utils.parallel import thread_count
-from intarsia.utils.resources import memory_limit, processor_flags
+from intarsia.utils.resources import cores, memory_limit, processor_flags
 
 ENGINES = ("onnxruntime", "openvino", "torch")
 SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network compiles in no time, and gains little from it
 MOST_COMPILED_SHAPES = 6  # OpenVINO prepares kernels for each new shape, which takes longer than running them
+SHORT_WORK_PER_CORE = 4e13  # pixels times the model's bytes; about a second for the default network and for dinov2
 BYTES_PER_PIXEL = 16  # about what an image takes from its decoding to its overlay
 
 
 def open_engine(file: Path, engine: str | None = None, device: str | None = None) -> tuple[Card, Engine]:
     """Read a model's description, and start an engine on its network.
 
-    By default that is torch for a checkpoint or where there is a GPU, and otherwise what `cpu_engine` chooses.
+    By default that is torch for a checkpoint or for long work on a GPU, and otherwise what `cpu_engine` chooses.
 
     Args:
         file: A checkpoint or an ONNX file.
@@ -51,8 +53,8 @@ def open_engine(file: Path, engine: str | None = None, device: str | None = None
         raise IntarsiaError(f"{file}: a checkpoint runs on torch. For {engine}, use `intarsia export` first.")
     card, content = read_onnx(file)
     is_our_choice = engine is None and device is None
-    if is_our_choice and card.precision == "fp32" and card.model != OWN_MODULE and _torch_has_gpu():
-        return _open_with_torch(file, None)
+    if is_our_choice and card.precision == "fp32" and card.model != OWN_MODULE and _may_have_gpu():
+        return card, _GpuForLongWork(file, card, content)
     return card, cpu_engine(content, card, engine)
 
 
@@ -111,6 +113,43 @@ class _EitherEngine:
         return self._for_unknown_work.infer(batch, shared)
 
 
+class _GpuForLongWork:
+    """A GPU, which is started only when needed. Importing torch takes seconds, in which the CPU finishes short work."""
+
+    def __init__(self, file: Path, card: Card, content: bytes) -> None:
+        self._file = file
+        self._card = card
+        self._content = content
+        self._quick_to_start = OnnxRuntimeEngine(content)  # in fp32, as the GPU is
+        self._started: Engine | None = None
+        self._lock = threading.Lock()
+        self.name = "torch"
+
+    def infer(self, batch: Array, shared: bool) -> Array:
+        return self.started().infer(batch, shared)
+
+    def for_pixels(self, pixels: int) -> Engine:
+        is_short = pixels * len(self._content) <= SHORT_WORK_PER_CORE * cores()
+        return self._quick_to_start if is_short else self.started()
+
+    def started(self) -> Engine:
+        with self._lock:
+            if self._started is None and _torch_has_gpu():
+                _, self._started = _open_with_torch(self._file, None)
+            if self._started is None:  # there is a driver, but this build of torch cannot use it
+                self._started = cpu_engine(self._content, self._card)
+            return self._started
+
+
+def engine_for_unknown_work(engine: Engine) -> Engine:
+    """The engine for a stream of images whose length is not known.
+
+    Args:
+        engine: What `open_engine` gave.
+    """
+    return engine.started() if isinstance(engine, _GpuForLongWork) else engine
+
+
 def engine_for_work(engine: Engine, pixels: int, shapes: int) -> Engine:
     """The engine for work that is known beforehand. An engine that the user named is kept.
 
@@ -119,6 +158,8 @@ def engine_for_work(engine: Engine, pixels: int, shapes: int) -> Engine:
         pixels: How many pixels all the images have together.
         shapes: How many different shapes of input the network will be given, at most.
     """
+    if isinstance(engine, _GpuForLongWork):
+        engine = engine.for_pixels(pixels)
     if isinstance(engine, _EitherEngine):
         most_shapes = 1 if engine.is_close else MOST_COMPILED_SHAPES
         compiling_repays = pixels >= engine.fewest_pixels and shapes <= most_shapes
@@ -156,8 +197,6 @@ def is_installed(engine: str) -> bool:
 
 
 def _torch_has_gpu() -> bool:
-    if not _may_have_gpu() or not is_installed("torch"):
-        return False
     from intarsia.utils.devices import choose_device
 
     return choose_device(None).type != "cpu"
@@ -165,6 +204,8 @@ def _torch_has_gpu() -> bool:
 
 def _may_have_gpu() -> bool:
     """A cheap look for Apple silicon or a CUDA driver, since asking torch takes seconds."""
+    if not is_installed("torch"):
+        return False
     if sys.platform == "darwin":
         return platform.machine() == "arm64"
     try:

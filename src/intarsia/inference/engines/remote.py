@@ -64,7 +64,10 @@ class Channel:
         return description
 
     def _loaded(self, stored: Any) -> Array:
-        return stored if isinstance(stored, np.ndarray) else np.ndarray(*stored, buffer=self._memory)
+        if isinstance(stored, np.ndarray):
+            return stored
+        shape, dtype = stored
+        return np.ndarray(shape, dtype, buffer=self._memory)
 
 
 class RemoteEngine(BatchingEngine):
