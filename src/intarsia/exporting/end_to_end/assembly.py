@@ -98,14 +98,14 @@ def _add_letterboxed(steps: Steps, card: Card, image: str) -> str:
 
 def _add_fitted(steps: Steps, card: Card, image: str, fitting: Fitting) -> str:
     preprocessing = card.preprocessing
-    levels = _levels(preprocessing)
     if fitting.fit == "letterbox":
-        return steps.add(boxed_logits, image, fitting.size, levels, _bar_value(preprocessing))
+        return steps.add(boxed_logits, image, fitting.size, _bar_value(preprocessing))
     if fitting.fit == "stretch":
-        return _add_tiled(steps, card, steps.add(resize_once, image, fitting.size, levels), fitting.size)
+        stretched = steps.add(resize_once, image, fitting.size, _levels(preprocessing))
+        return _add_tiled(steps, card, stretched, fitting.size)
     size = steps.add(with_shorter_side, image, min(fitting.size))
     working_size = steps.add(scaled_size, size, 1.0, preprocessing.multiple)
-    return _add_tiled(steps, card, steps.add(smoothly_resized, image, size, levels), working_size)
+    return _add_tiled(steps, card, steps.add(smoothly_resized, image, size), working_size)
 
 
 def _add_decisions(steps: Steps, card: Card, logits: str, size: str, scale: float) -> str:

@@ -8,7 +8,7 @@ from onnxscript.values import Opset
 
 from intarsia.storage.onnx_end_to_end import DOMAIN
 
-__all__ = ["DOUBLE", "FLOAT", "INT64", "UINT8", "Tensor", "op", "script"]
+__all__ = ["DOUBLE", "FLOAT", "INT32", "INT64", "UINT8", "Tensor", "op", "script"]
 
 if TYPE_CHECKING:
     Tensor = Any
@@ -18,6 +18,7 @@ else:
 op: Any = onnxscript.opset18
 FLOAT = TensorProto.FLOAT
 DOUBLE = TensorProto.DOUBLE
+INT32 = TensorProto.INT32
 INT64 = TensorProto.INT64
 UINT8 = TensorProto.UINT8
 
