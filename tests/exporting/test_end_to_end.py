@@ -45,7 +45,7 @@ def alone(content):
 @pytest.mark.parametrize(
     ("preprocessing", "fields"),
     [
-        ({}, {}),
+        ({"smallest_side": 20}, {}),
         ({"bands": 1, "scale": 0.21}, {}),  # halved twice
         ({"scale": 1.5, "tile": 64}, {}),
         ({"scale": 0.7, "tile": 48}, {}),

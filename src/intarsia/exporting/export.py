@@ -141,7 +141,11 @@ def _end_to_end_scale(card: Card, end_to_end: bool, scale: float | None) -> floa
     if not end_to_end:
         return None
     scale = PredictOptions(scale=scale).scale or card.end_to_end_scale or 1.0
-    if (card.preprocessing.letterbox or card.preprocessing.fitting) and scale != 1:
+    preprocessing = card.preprocessing
+    fitting = preprocessing.fitting
+    if fitting and fitting.fit != "stretch" and preprocessing.dtype != "uint8":
+        raise IntarsiaError(f"An end-to-end graph has fit={fitting.fit} only for uint8 images. Leave out --end-to-end.")
+    if (preprocessing.letterbox or fitting) and scale != 1:
         raise IntarsiaError("This model brings every image to one size, whatever its scale. Leave out --scale.")
     return scale
 

@@ -10,7 +10,7 @@ from onnx import helper
 from intarsia.classes import VOID
 from intarsia.exporting.end_to_end.decoding import NO_THRESHOLD, decode
 from intarsia.exporting.end_to_end.fitting import boxed_logits, smoothly_resized, with_shorter_side
-from intarsia.exporting.end_to_end.resizing import rescale, resize_once, scaled_size, size_of
+from intarsia.exporting.end_to_end.resizing import input_size, rescale, resize_once, size_of
 from intarsia.exporting.end_to_end.running import letterboxed_logits, tiled_logits
 from intarsia.exporting.end_to_end.script import FLOAT
 from intarsia.exporting.end_to_end.specks import without_specks
@@ -41,7 +41,7 @@ def end_to_end_bytes(card: Card, content: bytes) -> bytes:
     elif preprocessing.letterbox:
         logits = _add_letterboxed(steps, card, image)
     else:
-        working_size = steps.add(scaled_size, size, scale * preprocessing.scale, preprocessing.multiple)
+        working_size = _add_input_size(steps, preprocessing, size, scale * preprocessing.scale)
         if scale != 1:
             image = steps.add(rescale, image, scale, _levels(preprocessing))
         logits = _add_tiled(steps, card, image, working_size)
@@ -76,6 +76,10 @@ def _as_function(network: onnx.ModelProto) -> onnx.FunctionProto:
     return helper.make_function(DOMAIN, NETWORK, ["image"], ["scores"], nodes, list(network.opset_import))
 
 
+def _add_input_size(steps: Steps, preprocessing: Preprocessing, size: str, scale: float) -> str:
+    return steps.add(input_size, size, scale, preprocessing.smallest_side, preprocessing.multiple)
+
+
 def _add_tiled(steps: Steps, card: Card, image: str, working_size: str | tuple[int, int]) -> str:
     preprocessing = card.preprocessing
     levels = _levels(preprocessing)
@@ -104,7 +108,7 @@ def _add_fitted(steps: Steps, card: Card, image: str, fitting: Fitting) -> str:
         stretched = steps.add(resize_once, image, fitting.size, _levels(preprocessing))
         return _add_tiled(steps, card, stretched, fitting.size)
     size = steps.add(with_shorter_side, image, min(fitting.size))
-    working_size = steps.add(scaled_size, size, 1.0, preprocessing.multiple)
+    working_size = _add_input_size(steps, preprocessing, size, 1.0)
     return _add_tiled(steps, card, steps.add(smoothly_resized, image, size), working_size)
 
 

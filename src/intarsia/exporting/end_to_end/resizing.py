@@ -17,10 +17,15 @@ def size_of(image: Tensor) -> Tensor:
 
 
 @script()
-def scaled_size(size: Tensor, scale: Tensor, multiple: Tensor) -> Tensor:
-    """A height and width at another scale, rounded up to a multiple."""
-    scaled = op.Cast(op.Round(op.Cast(size, to=DOUBLE) * scale), to=INT64)
-    return op.Max((scaled + multiple - 1) / multiple, 1) * multiple
+def scaled_size(size: Tensor, scale: Tensor) -> Tensor:
+    """A height and width at another scale, each at least 1."""
+    return op.Max(op.Cast(op.Round(op.Cast(size, to=DOUBLE) * scale), to=INT64), 1)
+
+
+@script()
+def input_size(size: Tensor, scale: Tensor, smallest_side: Tensor, multiple: Tensor) -> Tensor:
+    """The height and width at which the network sees an image."""
+    return (op.Max(scaled_size(size, scale), smallest_side) + multiple - 1) / multiple * multiple
 
 
 @script()
@@ -103,7 +108,7 @@ def resize(image: Tensor, size: Tensor, levels: Tensor) -> Tensor:
 @script()
 def rescale(image: Tensor, scale: Tensor, levels: Tensor) -> Tensor:
     """Change an image's magnification. One that would become huge is left for the next step to enlarge."""
-    size = scaled_size(size_of(image), scale, op.Constant(value_int=1))
+    size = scaled_size(size_of(image), scale)
     if scale <= 1.0:
         result = resize(image, size, levels)
     elif op.ReduceProd(size, keepdims=0) > LARGEST_ENLARGED:

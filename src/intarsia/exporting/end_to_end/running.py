@@ -90,5 +90,5 @@ def letterboxed_logits(
 ) -> Tensor:
     """Fit an image into `box`, with its edges on multiples of the stride, and run it on a canvas of `size`."""
     factor = op.ReduceMin(op.Cast(box, to=DOUBLE) / op.Cast(size_of(image), to=DOUBLE), keepdims=0)
-    inside = scaled_size(size_of(image), factor / op.Cast(stride, to=DOUBLE), op.Constant(value_int=1)) * stride
+    inside = scaled_size(size_of(image), factor / op.Cast(stride, to=DOUBLE)) * stride
     return logits_between_bars(resize(image, inside, levels), size, bar_value, stride)
