@@ -48,7 +48,7 @@ def end_to_end_bytes(card: Card, content: bytes) -> bytes:
     mask = _add_decisions(steps, card, logits, size, scale)
     steps.add("Identity", mask, output="mask")
 
-    sides = ["height", "width"]
+    sides: list[str | int] = ["height", "width"]
     image_type = helper.np_dtype_to_tensor_dtype(np.dtype(preprocessing.dtype))
     image_shape = sides if preprocessing.bands == 1 else [*sides, preprocessing.bands]
     inputs = [helper.make_tensor_value_info("image", image_type, image_shape)]
