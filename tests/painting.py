@@ -14,10 +14,16 @@ from helpers import save, scene
 import intarsia
 from intarsia.errors import DownloadError
 from intarsia.labelling.suggesting import Suggester
+from intarsia.labelling.suggesting.encoder import Encoder
+from intarsia.models.dinov2 import Dinov2
 
 
 def no_weights():
     raise DownloadError("The weights could not be downloaded.")
+
+
+def tiny_encoder():
+    return Encoder(Dinov2(1, 3, False, backbone="test_vit"))
 
 
 @contextmanager
@@ -66,7 +72,7 @@ class Client:
 
     @property
     def classes(self):
-        return [entry["name"] for entry in self.json("status")["classes"]]
+        return [entry["name"] for entry in self.json("status")["classes"] if not entry["isRemoved"]]
 
     def mask(self, name, kind="labels"):
         number = self.names.index(name)

@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 import tomli_w
 from helpers import NAMES, TINY, pixels_of, save, scene, write
-from painting import files_in, photos, serving
+from painting import files_in, photos, serving, tiny_encoder
 from playwright.sync_api import expect
 from skimage.draw import polygon2mask
 from skimage.segmentation import flood
 
 import intarsia
-from intarsia.labelling.suggesting.encoder import Encoder
-from intarsia.models.dinov2 import Dinov2
 
 PATIENCE = 300_000  # milliseconds; nothing here is timed
 expect.set_options(timeout=PATIENCE / 5)
@@ -76,10 +74,6 @@ def open_tab(browser):
 
         yield open_tab
     assert trouble == []
-
-
-def tiny_encoder():
-    return Encoder(Dinov2(1, 3, False, backbone="test_vit"))
 
 
 def test_from_an_empty_folder_to_a_trained_model(open_tab, tmp_path):
@@ -253,6 +247,13 @@ def test_names_stay_text_and_a_long_list_has_few_rows(open_tab, tmp_path):
         tab.page.keyboard.type(f"{markup}\n")
         tab.shows("#classes", markup)
         assert server.classes == ["a", "b", markup]
+        tab.keys("2", "Delete")
+        expect(tab.page.locator("#classes .class")).to_have_count(2)
+        tab.keys("2")
+        tab.stroke((5.5, 20.5))
+        assert (tab.saved(tmp_path, f"{markup}.png")[20, 5], server.classes) == (2, ["a", markup])
+        tab.keys("Delete")
+        tab.shows("#toast", f"is painted on {markup}.png")
         assert tab.page.locator(".row").count() < 12
         tab.page.get_by_placeholder("Find an image").fill("499")
         tab.page.locator(".row").click()

@@ -1,6 +1,8 @@
 """What is painted must come back from `open_dataset`, with no option, whatever the folder held before."""
 
+import json
 import shutil
+from urllib.error import HTTPError
 
 import numpy as np
 import pytest
@@ -200,3 +202,129 @@ def test_predict_passes_over_painted_masks(tmp_path, run):
         page.paint("00.png", CORNER, 1)
     intarsia.predict(run, tmp_path / "photos", out=tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out/masks").rglob("*.png")) == ["00.png", "01.png"]
+
+
+@pytest.mark.parametrize("kind", ["soft edges", "numbered objects"])
+def test_an_added_class_takes_no_pixel_of_the_own_masks(tmp_path, kind):
+    mask = scene(0)[1]
+    if kind == "soft edges":
+        with_masks(tmp_path, [np.uint8(255) * (mask == 1)] * 2, ".jpg")
+    else:
+        write(with_masks(tmp_path, [mask] * 2) / "intarsia.toml", "objects = true")
+    _, expected = masks_by_name(tmp_path)
+    with serving(tmp_path) as page:
+        (value,) = page.json("classes", {"names": ["green"]})["values"]
+        expected["images/0.jpg"] = page.paint("images/0.jpg", CORNER, value)
+    dataset, masks = masks_by_name(tmp_path)
+    assert len(dataset.classes) == 3
+    np.testing.assert_equal(masks, expected)
+
+
+@pytest.mark.parametrize(
+    ("names", "values"), [(("background", "crimson", "blue"), [0, 1, 2]), (("background", "blue", "red"), [0, 2, 1])]
+)
+def test_painted_classes_follow_a_class_table_that_is_edited(labelled, names, values):
+    with serving(labelled) as page:
+        painted = page.paint("images/train/00.png", CORNER, 1)
+    write(labelled / "classes.txt", "\n".join(names))
+    dataset, masks = masks_by_name(labelled)
+    assert dataset.classes.names == names
+    assert np.array_equal(masks["images/train/00.png"], np.array(values)[painted])
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("splits/val.txt", "images/late/2.jpg\nimages/late/new.jpg"),
+        ("val.txt", "2\nnew"),
+        ("intarsia.toml", 'splits.val = "images/late"'),
+        ("intarsia.toml", 'splits.val = "images/late/*"'),
+        ("data.yaml", "train: images/early\nval: images/late"),
+        (
+            "intarsia.toml",
+            '[[sources]]\nimages = "images/early/{name}.jpg"\nlabels = "masks/early/{name}.png"\n'
+            '[[sources]]\nimages = "images/late/{name}.jpg"\nlabels = "masks/late/{name}.png"\nsplit = "val"',
+        ),
+    ],
+    ids=["stored list", "loose list", "folder", "pattern", "yaml", "source"],
+)
+def test_a_held_out_image_is_still_held_out_once_it_is_painted(tmp_path, file, text):
+    for number, folder in enumerate(("early", "early", "late")):
+        image, mask = scene(number)
+        save(tmp_path / f"images/{folder}/{number}.jpg", image)
+        save(tmp_path / f"masks/{folder}/{number}.png", mask)
+    save(tmp_path / "images/late/new.jpg", scene(3)[0])
+    write(tmp_path / file, text)
+    with serving(tmp_path) as page:
+        page.paint("images/late/new.jpg", CORNER, 1)
+    held_out = masks_by_name(tmp_path)[0].select("val")
+    assert [sample.name for sample in held_out] == ["images/late/2.jpg", "images/late/new.jpg"]
+
+
+def test_a_list_of_only_unlabelled_images_holds_them_out(labelled):
+    save(labelled / "images/train/new.png", scene(9)[0])
+    write(labelled / "test.txt", "images/train/new.png")
+    with serving(labelled) as page:
+        page.paint("images/train/new.png", CORNER, 1)
+    assert [sample.name for sample in masks_by_name(labelled)[0].select("test")] == ["images/train/new.png"]
+
+
+def test_mistakes_are_not_passed_over_where_all_labels_are_painted(tmp_path):
+    with serving(photos(tmp_path), classes="x,y") as page:
+        page.paint("00.png", CORNER, 1)
+    with refused("--void z is none of the classes"):
+        intarsia.open_dataset(tmp_path, void="z")
+    write(tmp_path / "val.txt", "01.png\nO0.png")
+    assert "O0.png" in errors_of(tmp_path)[0]
+
+
+def test_a_folder_with_only_an_archive_is_refused(tmp_path):
+    shutil.make_archive(tmp_path / "data/export", "zip", photos(tmp_path / "photos", 1))
+    with refused("export.zip"), serving(tmp_path / "data"):
+        pass
+
+
+def test_a_sub_folder_of_a_painted_folder_does_not_lose_its_labels_in_silence(tmp_path):
+    make_dataset(tmp_path / "monday", {"train": 2})
+    with serving(tmp_path) as page:
+        page.paint("monday/images/train/00.png", CORNER, 1)
+    assert [problem.file for problem in intarsia.open_dataset(tmp_path / "monday").problems] == [
+        str(tmp_path / "intarsia-labels")
+    ]
+    with refused(f"Give {tmp_path}"), serving(tmp_path / "monday"):
+        pass
+
+
+def test_an_unused_class_is_removed_and_the_others_keep_their_pixels(labelled):
+    name = "images/train/00.png"
+    with serving(labelled, classes="gren,yellow") as page:
+        painted = page.paint(name, CORNER, 4)
+        for value, cause in ((1, "dataset's own"), (4, f"painted on {name}")):
+            with pytest.raises(HTTPError) as refusal:
+                page.json(f"classes/{value}/remove", {})
+            assert cause in refusal.value.read().decode()
+        page.json("classes/3/remove", {})
+        dataset, masks = masks_by_name(labelled)
+        assert dataset.classes.names == (*NAMES, "yellow")
+        assert np.array_equal(masks[name], np.minimum(painted, 3))
+
+        painted = page.paint(name, np.s_[-1], 3)  # as a tab does that has not heard of the removal
+    dataset, masks = masks_by_name(labelled)
+    assert dataset.classes.names == (*NAMES, "gren", "yellow")
+    assert np.array_equal(masks[name], painted)
+
+
+def test_labels_in_the_documented_format_are_read(tmp_path):
+    """Users have stored such folders, so this example must never change."""
+    classes = [
+        {"name": "crimson", "colour": "#ff2878", "original": "red", "value": 1},
+        {"name": "gren", "colour": "#00e5ff", "removed": True},
+        {"name": "green", "colour": "#2ee63c"},
+    ]
+    make_dataset(tmp_path, {"train": 2})
+    write(tmp_path / "intarsia-labels/classes.json", json.dumps({"format_version": 1, "classes": classes}))
+    values = np.tile(np.uint8([0, 2, 255, 255]), (48, 16))
+    save(tmp_path / "intarsia-labels/masks/images/train/00.png.png", values, palette=np.zeros((256, 3)))
+    dataset, masks = masks_by_name(tmp_path)
+    assert dataset.classes.names == ("background", "crimson", "blue", "green")
+    assert masks["images/train/00.png"][0, :3].tolist() == [1, 3, 255]

@@ -5,7 +5,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from http.client import HTTPConnection
+from unittest.mock import patch
 from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 
@@ -17,7 +20,7 @@ from helpers import pixels_of, refused, save, scene
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from painting import Client, edit, photos, serving
+from painting import Client, edit, no_weights, photos, serving, tiny_encoder
 
 from intarsia.labelling.edits import apply_edits
 from intarsia.labelling.guards import MOST_UPLOAD_BYTES
@@ -70,6 +73,8 @@ def test_nothing_outside_the_dataset_is_read_or_written(page, tmp_path):
     for name in ("../outside.png", "..\\outside.png", ".hidden.png", "intarsia.toml", "01.png", ""):
         assert status_of(page, f"api/images?name={quote(name)}", content) == 422
     assert status_of(page, "api/images?name=text.png", b"no image") == 422
+    with patch("intarsia.labelling.images.MOST_PIXELS", 100):
+        assert status_of(page, "api/images?name=large.png", content) == 422
 
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "data/intarsia-labels/masks").symlink_to(tmp_path / "elsewhere")
@@ -127,6 +132,36 @@ def test_held_out_images_are_offered_last(tmp_path):
     with serving(tmp_path, classes="x,y") as page:
         assert sorted(page.json("images/2/next", {"skipped": []})["images"]) == [3, 4]
         assert sorted(page.json("images/2/next", {"skipped": [3, 4]})["images"]) == [0, 1]
+
+
+def test_held_out_labels_teach_no_training_image_and_stored_ones_teach_their_own(tmp_path):
+    photos(tmp_path / "test", 1)
+    photos(tmp_path / "train", 1)
+    with serving(tmp_path, classes="x,y,z") as page:
+        for name, values in (("train/00.png", (0, 1)), ("test/00.png", (2, 2))):
+            page.paint(name, np.s_[:10], values[0])
+            page.paint(name, np.s_[-10:], values[1])
+    with serving(tmp_path, tiny_encoder) as page:
+        while page.json("status")["suggester"] != {"state": "ready", "reason": "", "pending": 0, "version": 1}:
+            time.sleep(0.05)
+        assert 2 in page.mask("test/00.png", "suggestion")
+        page.paint("test/00.png", np.s_[10:30], 2)
+        assert 2 not in page.mask("train/00.png", "suggestion")
+
+
+def test_closing_does_not_wait_for_the_weights(tmp_path):
+    began, released, ended = (threading.Event() for _ in range(3))
+
+    def download():
+        began.set()
+        released.wait(5)
+        ended.set()
+        no_weights()
+
+    with serving(photos(tmp_path, 1), download):
+        began.wait()
+    assert not ended.is_set()
+    released.set()
 
 
 def test_a_port_in_use_is_refused(page, tmp_path):

@@ -1,5 +1,6 @@
 """Commands that prepare a dataset: `label`, `check`, `split` and `convert`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -31,7 +32,9 @@ def label(
 ) -> None:
     """Label images in your browser, with suggestions that learn as you paint."""
     browser = sys.stdout.isatty() and not no_browser
-    intarsia.label(data, model=model, port=port, recipe=recipe, browser=browser, **data_options)
+    server = intarsia.label(data, model=model, port=port, recipe=recipe, browser=browser, **data_options)
+    if server.was_interrupted:
+        os._exit(0)  # all is saved, and a normal exit would wait for a network that is still loading
 
 
 @app.command()

@@ -37,7 +37,8 @@ class Sample:
         further_labels: The other files that the mask is painted from, where there is one for each class or object.
         is_blank: Whether it has no label file, and counts as all background.
         has_own_mask: Whether it is a page with a mask file to itself, so that `page` is only that of the image.
-        mapping: What its mask's values mean, where that is not the dataset's own mapping, as for a painted mask.
+        is_painted: Whether its labels were saved by `intarsia label`.
+        mapping: What its mask's values mean, where painted labels have made that differ from the dataset's mapping.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Sample:
     further_labels: tuple[Path, ...] = ()
     is_blank: bool = False
     has_own_mask: bool = False
+    is_painted: bool = False
     mapping: LabelMapping | None = field(default=None, compare=False)
 
     @classmethod
@@ -70,11 +72,6 @@ class Sample:
     def files(self) -> tuple[Path, ...]:
         """Every file that the image and its labels are read from."""
         return (self.image, self.annotation, *self.further_labels)
-
-    @property
-    def is_painted(self) -> bool:
-        """Whether its labels were saved by `intarsia label`."""
-        return self.mapping is not None
 
     def image_content(self) -> bytes | None:
         """The encoded image if it is embedded in the annotation, or None if it has a file of its own."""

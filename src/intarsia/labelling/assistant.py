@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from intarsia.classes import VOID, Array, name_key
-from intarsia.errors import FileError, IntarsiaError
-from intarsia.inference.predictor import Model, load
+from intarsia.classes import Array, name_key
+from intarsia.errors import FileError
 from intarsia.labelling.images import Images
 from intarsia.labelling.masks import Masks
 from intarsia.labelling.suggesting import Suggester
@@ -35,14 +32,13 @@ class Assistant:
     def __init__(self, images: Images, masks: Masks) -> None:
         self._images = images
         self._masks = masks
-        self._loaded: Model | None = None
         self._names: list[str] = []  # what the model calls each of the page's classes
-        self._edited: set[str] = set()
+        self._learnt: set[str] = set()
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self.model: Path | None = None
         self.version = 0
-        self.suggester = Suggester(images.read)
+        self.suggester = Suggester(images.read, is_held_out=images.is_held_out)
         self._first_lessons = threading.Thread(target=self._learn_existing_labels, daemon=True)
         self._first_lessons.start()
 
@@ -54,9 +50,20 @@ class Assistant:
             mask: Its labels now.
         """
         with self._lock:
-            self._edited.add(name)
+            self._learnt.add(name)
             self.suggester.set_labels(name, mask)
             self.version += 1
+
+    def suggest(self, name: str, classes: int) -> Array | None:
+        """As `Suggester.suggest`. Strokes from an earlier day count too, even if they were not among the first lessons.
+
+        Args:
+            name: The image's name.
+            classes: The number of classes.
+        """
+        if name in self._masks.painted:
+            self._learn_saved_labels(name)
+        return self.suggester.suggest(name, classes)
 
     def use_model(self, model: Path, names: Sequence[str]) -> None:
         """Let a model suggest from now on.
@@ -66,7 +73,6 @@ class Assistant:
             names: The page's classes, as they were called when it was trained.
         """
         self.suggester.use_model(model, names)
-        self._loaded = load(model)
         self._names = list(names)
         self.model = model
         self.version += 1
@@ -77,22 +83,13 @@ class Assistant:
         Args:
             names: The page's classes.
         """
-        if self.model is None or self._loaded is None:
+        if self.model is None:
             return
-        known = {name_key(name) for name in self._loaded.classes.names}
+        known = {name_key(name) for name in self.suggester.model_names}
         matched = {index: name for index, name in enumerate(self._names) if name_key(name) in known}
-        followed = [matched.get(index, name) for index, name in enumerate(names)]
+        followed = [name and matched.get(index, name) for index, name in enumerate(names)]
         if followed != self._names:
             self.use_model(self.model, followed)
-
-    def predict(self, name: str) -> Array:
-        """The model's own mask of an image, in the page's classes. Unlike a suggestion, no label has a say in it."""
-        if self._loaded is None:
-            raise IntarsiaError("There is no model yet. Train one first.")
-        values = {name_key(class_name): value for value, class_name in enumerate(self._names)}
-        lookup = np.full(VOID + 1, VOID, np.uint8)
-        lookup[: len(self._loaded.classes)] = [values.get(name_key(own), VOID) for own in self._loaded.classes.names]
-        return lookup[self._loaded.predict(self._images.read(name)).mask]
 
     def offer(self, current: str, skipped: set[str]) -> list[str]:
         """The images without labels that are most worth labelling next. The first of them are prepared.
@@ -115,7 +112,7 @@ class Assistant:
         self.suggester.close()
 
     def _learn_existing_labels(self) -> None:
-        """The painted images come last, since the latest labels count most. Held-out labels must not reach others."""
+        """The painted images come last, since the latest labels count most."""
         labelled = [name for name in self._images.names if self._masks.has_labels(name)]
         usable = [name for name in labelled if not self._images.is_held_out(name)]
         painted = spaced_subset([name for name in usable if name in self._masks.painted], FIRST_LESSONS)
@@ -124,8 +121,14 @@ class Assistant:
             if self._closing.is_set():
                 return
             with suppress(FileError):  # the page says what is wrong when the image is opened
-                mask = self._masks.read(name).mask
-                with self._lock:
-                    if name not in self._edited:
-                        self.suggester.set_labels(name, mask)
+                self._learn_saved_labels(name)
         self.version += 1
+
+    def _learn_saved_labels(self, name: str) -> None:
+        if name in self._learnt:
+            return
+        mask = self._masks.read(name).mask
+        with self._lock:
+            if name not in self._learnt:  # an edit may have come meanwhile, and is newer
+                self._learnt.add(name)
+                self.suggester.set_labels(name, mask)

@@ -8,9 +8,10 @@ import numpy as np
 
 from intarsia.classes import MAX_CLASSES, VOID, Array, Classes, default_colour, hex_colour, is_background, name_key
 from intarsia.data.class_tables.entries import Entry, clean_label
-from intarsia.data.painted.folder import PaintedClass, PaintedFolder, match_classes, own_value
+from intarsia.data.painted.folder import PaintedClass, PaintedFolder, match_classes, own_value, read_painted_mask
 from intarsia.errors import IntarsiaError
 from intarsia.imaging.drawing import brightened
+from intarsia.utils.files import read_bytes
 
 LONGEST_NAME = 100  # characters
 
@@ -32,7 +33,7 @@ class ClassList:
         entries = self._folder.read_classes()
         matches = match_classes(entries, self._own)
         for index, name in enumerate(self._own.names):
-            value = None if self._own.named else own_value(self._own, index)
+            value = own_value(self._own, index)
             if index not in matches:
                 entries.append(PaintedClass(name, hex_colour(self._own.colours[index]), name, value))
                 continue
@@ -43,8 +44,8 @@ class ClassList:
         return entries
 
     def names(self) -> list[str]:
-        """What the classes are called, in the order of their values."""
-        return [entry.name for entry in self.entries()]
+        """What the classes are called, in the order of their values. A removed one has an empty name."""
+        return ["" if entry.removed else entry.name for entry in self.entries()]
 
     def classes(self) -> Classes:
         """Their names and colours."""
@@ -59,9 +60,17 @@ class ClassList:
                 table[index] = value
         return table
 
-    def store(self) -> None:
-        """Make sure that the file lists every class. Call it under the folder's lock, before a mask is written."""
-        self._save(self.entries())
+    def store(self, mask: Array) -> None:
+        """Make sure that the file lists every class. Call it under the folder's lock, before a mask is written.
+
+        Args:
+            mask: That mask. A removed class comes back if it holds one, as it may after a redo or from another tab.
+        """
+        entries = self.entries()
+        for value, entry in enumerate(entries):
+            if entry.removed and value in mask:
+                entries[value] = replace(entry, removed=False)
+        self._save(entries)
 
     def add(self, names: Sequence[str]) -> list[int]:
         """Add classes, all or none, and return their values.
@@ -72,7 +81,7 @@ class ClassList:
         names = [_valid_name(name) for name in names]
         with self._folder.lock():
             entries = self.entries()
-            values = {name_key(entry.name): value for value, entry in enumerate(entries)}
+            values = {name_key(entry.name): value for value, entry in enumerate(entries) if not entry.removed}
             for name in names:
                 if name_key(name) not in values and len(entries) <= MAX_CLASSES:
                     values[name_key(name)] = len(entries)
@@ -89,11 +98,27 @@ class ClassList:
         with self._folder.lock():
             entries = self.entries()
             for value, name in new_names.items():
-                if value not in range(len(entries)):
-                    raise IntarsiaError(f"There is no class number {value}.")
-                entries[value] = replace(entries[value], name=_valid_name(name))
-            if len({name_key(entry.name) for entry in entries}) < len(entries):
+                entries[value] = replace(_entry(entries, value), name=_valid_name(name))
+            keys = [name_key(entry.name) for entry in entries if not entry.removed]
+            if len(set(keys)) < len(keys):
                 raise IntarsiaError("Another class has that name already.")
+            self._save(entries)
+
+    def remove(self, value: int) -> None:
+        """Remove a class that was added here, unless a mask holds it. No mask changes.
+
+        Args:
+            value: The class's value.
+        """
+        with self._folder.lock():
+            entries = self.entries()
+            entry = _entry(entries, value)
+            if value in self.own_lookup():
+                raise IntarsiaError(f"'{entry.name}' is one of the dataset's own classes. Leave it out with --void.")
+            for image, file in self._folder.mask_files().items():
+                if value in read_painted_mask(file, read_bytes(file), len(entries)):
+                    raise IntarsiaError(f"'{entry.name}' is painted on {image}. Erase it there first, or rename it.")
+            entries[value] = replace(entry, removed=True)
             self._save(entries)
 
     def _save(self, entries: list[PaintedClass]) -> None:
@@ -101,6 +126,12 @@ class ClassList:
             raise IntarsiaError(f"A dataset has at most {MAX_CLASSES} classes.")
         if entries != self._folder.read_classes():
             self._folder.write_classes(entries)
+
+
+def _entry(entries: Sequence[PaintedClass], value: int) -> PaintedClass:
+    if value not in range(len(entries)):
+        raise IntarsiaError(f"There is no class number {value}.")
+    return entries[value]
 
 
 def _valid_name(text: str) -> str:
@@ -115,6 +146,6 @@ def _valid_name(text: str) -> str:
 
 def _free_colour(name: str, entries: Sequence[PaintedClass]) -> str:
     """The first usual colour that no class has. The very first, black, is kept for the background."""
-    taken = {entry.colour for entry in entries}
+    taken = {entry.colour for entry in entries if not entry.removed}
     colours = (hex_colour(default_colour(index)) for index in itertools.count(0 if is_background(name) else 1))
     return next(colour for colour in colours if colour not in taken)

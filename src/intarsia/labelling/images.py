@@ -82,9 +82,7 @@ class Images:
         """An image's upright height and width. One that is too large for the page is refused."""
         image = self._images[name]
         height, width = image.image_shape() if isinstance(image, Sample) else image_shape(image.image, page=image.page)
-        if height * width > MOST_PIXELS:
-            cause = f"has {width}×{height} pixels, and the page takes {MOST_PIXELS:,}. Cut it into smaller images."
-            raise FileError(image.image, cause)
+        _require_small_enough(image.image, height, width)
         return height, width
 
     def read_once(self, name: str) -> Array:
@@ -109,6 +107,7 @@ class Images:
         is_plain = file_name.isprintable() and not set(file_name) & set("/\\:") and not file_name.startswith(".")
         if not is_plain or not is_image_name(file_name):
             raise FileError(file_name, "is not the name of an image file, such as photo.jpg.")
+        _require_small_enough(file_name, *image_shape(file_name, content))
         read_image(Path(file_name), content)  # refuses what cannot be decoded
         path = self.dataset.root / file_name
         with self._adding:
@@ -117,3 +116,9 @@ class Images:
             write_file(path, content)
             self._images[file_name] = UnlabelledImage(file_name, path)
             self.names.append(file_name)
+
+
+def _require_small_enough(file: Path | str, height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        cause = f"has {width}×{height} pixels, and the page takes {MOST_PIXELS:,}. Cut it into smaller images."
+        raise FileError(file, cause)

@@ -6,7 +6,6 @@ import secrets
 import socket
 import threading
 import webbrowser
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,12 +33,14 @@ class LabelServer:
     Attributes:
         url: The address to open, which holds the secret token.
         folder: Where the labels are saved.
+        was_interrupted: Whether Ctrl-C has closed it.
     """
 
     def __init__(self, workspace: Workspace, listener: socket.socket) -> None:
         token = secrets.token_urlsafe(24)
         self.url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/{token}/"
         self.folder: Path = workspace.folder.path
+        self.was_interrupted = False
         self._workspace = workspace
         self._closing = threading.Event()
         self._connections: dict[int, Any] = {}
@@ -57,9 +58,13 @@ class LabelServer:
 
     def wait(self) -> None:
         """Serve until Ctrl-C, and then close."""
-        with self, suppress(KeyboardInterrupt):
+        try:
             while not self._closing.wait(POLL_SECONDS):
                 pass
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Stop serving, and stop any training. All labels are saved already."""

@@ -92,7 +92,7 @@ class Masks:
                 file.unlink(missing_ok=True)
                 self.painted.discard(name)
                 return earlier.revision, Labels(mask, UNPAINTED)
-            self._classes.store()
+            self._classes.store(mask)
             content = png_bytes(mask, classes.palette())
             write_file(file, content, durable=True)
             self.painted.add(name)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import HTTPException
 
 from intarsia.classes import Array, is_background
+from intarsia.data.painted.folder import PaintedClass
 from intarsia.errors import IntarsiaError
 from intarsia.labelling import pictures
 from intarsia.labelling.guards import HEADERS, MOST_UPLOAD_BYTES
@@ -110,15 +111,22 @@ def status() -> Json:
     assistant = workspace.assistant
     number = request.args.get("image", type=int)
     return {
-        "classes": [
-            {"name": printable(entry.name), "colour": entry.colour, "isBackground": is_background(entry.name)}
-            for entry in workspace.classes.entries()
-        ],
+        "classes": [_class_facts(entry) for entry in workspace.classes.entries()],
         "marks": _marks(workspace.images, workspace.masks.painted),
         "revision": None if number is None else workspace.masks.revision(_name(abs(number))),
         "suggester": asdict(assistant.suggester.status) | {"version": assistant.version},
         "model": assistant.model and printable(assistant.model),
         "training": workspace.training.status(),
+    }
+
+
+def _class_facts(entry: PaintedClass) -> Json:
+    return {
+        "name": printable(entry.name),
+        "colour": entry.colour,
+        "isBackground": is_background(entry.name),
+        "isOwn": entry.original is not None,
+        "isRemoved": entry.removed,
     }
 
 
@@ -139,6 +147,14 @@ def add_classes() -> Json:
 def rename_class(value: int) -> Json:
     workspace = _workspace()
     workspace.classes.rename({value: NewName.model_validate_json(request.get_data()).name})
+    workspace.assistant.follow_classes(workspace.classes.names())
+    return {}
+
+
+@api.post("/classes/<int:value>/remove")
+def remove_class(value: int) -> Json:
+    workspace = _workspace()
+    workspace.classes.remove(value)
     workspace.assistant.follow_classes(workspace.classes.names())
     return {}
 
@@ -191,13 +207,14 @@ def edit_labels(number: int) -> Json:
 @api.get("/images/<int:number>/suggestion")
 def suggestion(number: int) -> Response:
     workspace = _workspace()
-    mask = workspace.assistant.suggester.suggest(_name(number), len(workspace.classes.entries()))
+    mask = workspace.assistant.suggest(_name(number), len(workspace.classes.entries()))
     return Response(status=204) if mask is None else _mask_response(mask)
 
 
 @api.get("/images/<int:number>/prediction")
 def prediction(number: int) -> Response:
-    return _mask_response(_workspace().assistant.predict(_name(number)))
+    workspace = _workspace()
+    return _mask_response(workspace.assistant.suggester.predict(_name(number), len(workspace.classes.entries())))
 
 
 @api.get("/images/<int:number>/suspects")

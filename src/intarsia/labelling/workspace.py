@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from intarsia.classes import VOID
+from intarsia.classes import VOID, name_key
+from intarsia.data.manifest.description import root_of
 from intarsia.data.options import DataOptions
-from intarsia.data.painted.folder import PaintedFolder
+from intarsia.data.painted.folder import PaintedFolder, painted_further_up
 from intarsia.data.problems import summarise
 from intarsia.errors import IntarsiaError, list_some
 from intarsia.inference.predictor import load
@@ -33,6 +34,9 @@ class Workspace:
 
     def __init__(self, data: PathLike, options: DataOptions, model: PathLike | None, train_options: Sequence[str]):
         model_classes = None if model is None else load(model).classes  # a mistake shows before anything is written
+        hiding_new_labels = painted_further_up(root_of(data))  # the outer folder has the last word
+        if hiding_new_labels:
+            raise hiding_new_labels
         dataset = open_without_painted(data, replace(options, classes=None))
         hiding_labels = (found for found in dataset.problems if found.severity == "error" or found.kind == "unread")
         for line in summarise(hiding_labels):
@@ -45,8 +49,10 @@ class Workspace:
             if not dataset.classes.named and not is_named_on_page:
                 self._name_mask_values(data, options)
             self.classes.add([entry.name for entry in options.classes.class_entries])
-        elif model_classes and not self.classes.entries():
+        elif model_classes and not any(self.classes.names()):
             self.classes.add(model_classes.names)
+        if model_classes:
+            self._mention_unmatched(model_classes.names)
 
         self.masks = Masks(self.folder, self.images, self.classes)
         self.training = TrainingJob([str(Path(data).absolute()), *train_options], self.folder.path / "runs")
@@ -67,7 +73,7 @@ class Workspace:
             minutes: The time for it, or None to leave that to the recipe.
         """
         names = self.classes.names()
-        if len(names) < 2 or not any(map(self.masks.has_labels, self.images.names)):
+        if sum(map(bool, names)) < 2 or not any(map(self.masks.has_labels, self.images.names)):
             raise IntarsiaError("Paint at least two classes first.")
 
         def use_model(run: Path) -> None:
@@ -80,6 +86,12 @@ class Workspace:
         """End the training and the work in the background. The labels are saved already."""
         self.training.close()
         self.assistant.close()
+
+    def _mention_unmatched(self, model_names: Sequence[str]) -> None:
+        known = {name_key(name) for name in self.classes.names()}
+        unmatched = [name for name in model_names if name_key(name) not in known]
+        if 0 < len(unmatched) < len(model_names):  # a model that has none of the classes is refused
+            log.warning("The model also knows %s. Add classes so named to have them suggested.", list_some(unmatched))
 
     def _name_mask_values(self, data: PathLike, options: DataOptions) -> None:
         """Keep the names as renamings, so that `train` needs no `--classes`."""

@@ -1,8 +1,9 @@
 """The folder of painted labels: a list of classes, and a mask of their indices for each image that was painted on."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -26,13 +27,15 @@ class PaintedClass:
         name: What it is called now.
         colour: Its colour, as `#rrggbb`.
         original: Its name in the dataset's own labels, or None if it was added on the page.
-        value: Its number or packed colour in the dataset's own masks, where those had no names.
+        value: Its number or packed colour in the dataset's own masks, by which it is found if that name changes.
+        removed: Whether it was removed. No mask holds it then, and it only keeps the later classes in their places.
     """
 
     name: str
     colour: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
     original: str | None = None
     value: int | None = None
+    removed: bool = False
 
     @property
     def rgb(self) -> Colour:
@@ -106,8 +109,8 @@ class PaintedFolder:
         Args:
             classes: All of them.
         """
-        rows = [{key: value for key, value in asdict(entry).items() if value is not None} for entry in classes]
-        write_json(self.classes_file, {"format_version": 1, "classes": rows})
+        content = ClassesFile(format_version=1, classes=list(classes))
+        write_json(self.classes_file, content.model_dump(exclude_defaults=True))
 
 
 def find_painted(tree: FileTree) -> list[PaintedFolder]:
@@ -118,6 +121,21 @@ def find_painted(tree: FileTree) -> list[PaintedFolder]:
     """
     folders = [PaintedFolder(tree.root, home) for home in sorted({"", *tree.folders}, reverse=True)]
     return [folder for folder in folders if folder.path.is_dir()]
+
+
+def painted_further_up(root: Path) -> FileError | None:
+    """An error to show if some of a folder's images were painted from a folder above it, whose labels it cannot see.
+
+    Args:
+        root: The dataset's folder.
+    """
+    root = root.resolve()
+    for parent in root.parents:
+        masks = parent / PAINTED_FOLDER / "masks" / root.relative_to(parent)
+        if os.path.isdir(masks) and list_files(masks):
+            cause = f"has labels for images in {root.name}, which are not read from there. Give {parent} instead."
+            return FileError(parent / PAINTED_FOLDER, cause)
+    return None
 
 
 def read_painted_mask(file: Path, content: bytes, class_count: int) -> Array:
@@ -145,7 +163,7 @@ def own_value(classes: Classes, index: int) -> int:
 
 
 def match_classes(painted: Sequence[PaintedClass], classes: Classes) -> list[int | None]:
-    """Which of a dataset's own classes each painted one is, or None. The dataset's may have been named since.
+    """Which of a dataset's own classes each painted one is, or None. The dataset's may have been renamed since.
 
     Args:
         painted: The painted classes.
@@ -161,6 +179,6 @@ def match_classes(painted: Sequence[PaintedClass], classes: Classes) -> list[int
     matches: list[int | None] = [None] * len(painted)
     for guesses in best_clue_first:
         for position, guess in enumerate(guesses):
-            if matches[position] is None and guess not in matches:
+            if matches[position] is None and guess not in matches and not painted[position].removed:
                 matches[position] = guess
     return matches

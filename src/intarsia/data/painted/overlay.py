@@ -13,7 +13,14 @@ from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.manifest.description import Description
 from intarsia.data.options import Convention, DataOptions
 from intarsia.data.painted.bare import read_own_labels
-from intarsia.data.painted.folder import PaintedClass, PaintedFolder, find_painted, match_classes, read_painted_mask
+from intarsia.data.painted.folder import (
+    PaintedClass,
+    PaintedFolder,
+    find_painted,
+    match_classes,
+    painted_further_up,
+    read_painted_mask,
+)
 from intarsia.data.problems import UnreadableDataError
 from intarsia.data.reading.contents import Contents, read_contents
 from intarsia.data.reading.mask_counts import CHUNK, MaskCounts, decode_mask
@@ -24,6 +31,8 @@ from intarsia.errors import FileError
 from intarsia.imaging.masks import RawMask, class_counts
 from intarsia.utils.files import read_bytes
 from intarsia.utils.parallel import or_error, thread_map
+
+IMAGE_IS_GONE = "was painted on an image that the dataset lacks, so it is not used. If that has moved, move this alike."
 
 
 def read_all_labels(
@@ -44,10 +53,26 @@ def read_all_labels(
     """
     tree = FileTree(description.root, description.files)
     folders = find_painted(tree)
-    if not folders:
-        return read_contents(description, options, known, reuse_values, pinned)
+    if folders:
+        contents = _read_with_painted(description, tree, folders, options, known, reuse_values, pinned)
+    else:
+        contents = read_contents(description, options, known, reuse_values, pinned)
+    unseen = painted_further_up(description.root)
+    if unseen:
+        contents.layout.warn("unread", Path(unseen.file), unseen.cause)
+    return contents
 
-    painted = [entry for folder in folders for entry in folder.read_classes()]
+
+def _read_with_painted(
+    description: Description,
+    tree: FileTree,
+    folders: Sequence[PaintedFolder],
+    options: DataOptions,
+    known: Sequence[Convention],
+    reuse_values: bool,
+    pinned: Mapping[str, str] | None,
+) -> Contents:
+    painted = [entry for folder in folders for entry in folder.read_classes() if not entry.removed]
     # The dataset's own labels know a class by its old name, and an added one not at all.
     old_names = {name_key(entry.name): entry.original for entry in painted}
     own_void = [old_names.get(name_key(word), word) for word in options.void]
@@ -81,9 +106,11 @@ def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Conte
     mapping, indices = _joined_classes(contents, painted, folder)
     painted_mapping = LabelMapping(mapping.classes, "id", dict(enumerate(indices)) | {VOID: VOID})
 
-    samples = {sample.name: sample for sample in contents.masks.samples}
+    # The value that an added class gets may occur in the own masks, as an object's number or on a soft edge.
+    own_mapping = contents.masks.mapping
+    samples = {sample.name: replace(sample, mapping=sample.mapping or own_mapping) for sample in contents.masks.samples}
     unlabelled = {image.name: image for image in contents.unlabelled}
-    added_classes = len(mapping.classes) - len(contents.masks.mapping.classes)
+    added_classes = len(mapping.classes) - len(own_mapping.classes)
     counts = {name: np.pad(own, (0, added_classes)) for name, own in contents.masks.counts.items()}
     shapes = dict(contents.masks.shapes)
 
@@ -95,7 +122,7 @@ def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Conte
     files = folder.mask_files()
     images = unlabelled | samples
     for name in sorted(files.keys() - images.keys()):
-        layout.warn("unpaired", files.pop(name), "was painted on an image that the dataset lacks, so it is not used.")
+        layout.warn("unpaired", files.pop(name), IMAGE_IS_GONE)
     for name, result in zip(files, thread_map(or_error(read), files, chunk=CHUNK), strict=True):
         if isinstance(result, FileError):
             layout.problems.append(Problem.of("unreadable", result))
@@ -115,7 +142,9 @@ def _painted_sample(image: Sample | UnlabelledImage, file: Path, mapping: LabelM
     """The mask's bytes are kept, so that painting can go on while this dataset is being trained on."""
     class_count = len(mapping.indices) - 1  # the other value is void
     draw = partial(_draw, file, read_bytes(file), class_count)
-    sample = Sample(image.name, image.image, file, image.split, draw=draw, page=image.page, mapping=mapping)
+    sample = Sample(
+        image.name, image.image, file, image.split, draw=draw, page=image.page, is_painted=True, mapping=mapping
+    )
     if isinstance(image, UnlabelledImage):
         return replace(sample, given_split=tree.splits.split_of(folder_of(image.name)))
     return replace(sample, embedded=image.embedded, given_split=image.given_split, is_listed=image.is_listed)
@@ -139,7 +168,7 @@ def _joined_classes(
     indices = []
     for entry, match in zip(painted, match_classes(painted, own), strict=True):
         is_ignored = name_key(entry.name) in ignored or name_key(entry.original or "") in ignored
-        if match is None and is_ignored:
+        if match is None and (is_ignored or entry.removed):
             indices.append(VOID)
         elif match is None:
             indices.append(len(names))
@@ -172,7 +201,7 @@ def _forget_mended_problems(layout: Layout, before: Sequence[Sample], after: Seq
 
 def _listed_again(tree: FileTree, layout: Layout, samples: list[Sample]) -> list[Sample]:
     """The lists that `intarsia split` wrote may name the images that have only painted labels."""
-    listed = Layout(layout.format, samples)
+    listed = replace(layout, samples=samples, problems=[], lists_folder=None)
     apply_outer_lists(tree, listed)
     lists = listed.lists_folder
     if lists is None:

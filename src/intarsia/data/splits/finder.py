@@ -2,6 +2,7 @@
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from intarsia.data.naming import MASK_WORDS, words
@@ -50,8 +51,7 @@ class SampleFinder:
             self._layout.unlabelled_splits[name] = split
             return []
         if path.is_dir():
-            prefix = "" if path == self._tree.root else f"{self._relative(path)}/"
-            return [name for name in self._names if name.startswith(prefix)]
+            return self._inside(path, self._names)
         try:
             matches = self._match_lines(path, split)
         except FileError as error:
@@ -59,8 +59,7 @@ class SampleFinder:
             return []
         if split == "test" and matches and not any(matches.values()):
             self._layout.warn("unpaired", path, "lists only images without masks, so there is no test split.")
-            for line in matches:
-                self._place_unlabelled(line, split)
+            self.hold_out_unlabelled(path, split)
             return []
 
         members = []
@@ -88,6 +87,23 @@ class SampleFinder:
             return not any(self._match_lines(path, split).values())
         except FileError:
             return False
+
+    def hold_out_unlabelled(self, path: Path, split: str) -> None:
+        """Record the split of the images without labels in a folder or a list. They keep it when they are painted.
+
+        Args:
+            path: A folder or a list file within the dataset.
+            split: The split that it defines.
+        """
+        if path.is_dir():
+            self._layout.unlabelled_splits |= dict.fromkeys(self._inside(path, self._layout.unlabelled), split)
+            return
+        for line in self._match_lines(path, split):
+            self._place_unlabelled(line, split)
+
+    def _inside(self, folder: Path, names: Iterable[str]) -> list[str]:
+        prefix = "" if folder == self._tree.root else f"{self._relative(folder)}/"
+        return [name for name in names if name.startswith(prefix)]
 
     def _place_unlabelled(self, line: str, split: str) -> bool:
         """Whether a line names an image without labels, which is no error. Its split is recorded."""

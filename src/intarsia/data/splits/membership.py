@@ -198,6 +198,9 @@ def _loose_lists(tree: FileTree, layout: Layout, folder_splits: set[str]) -> Sou
         finder = SampleFinder(tree, layout)
         if not all(finder.is_unlabelled(path, split) for path, split in further.items()):
             return lists
+        for path, split in further.items():
+            if split in HELD_OUT:
+                finder.hold_out_unlabelled(path, split)
         first_list = next(iter(further))
         layout.warn("unpaired", first_list, "lists only images without masks, so the folders give the splits.")
     return {}
@@ -216,11 +219,16 @@ def _read_sources(tree: FileTree, layout: Layout, sources: Sources) -> dict[str,
         paths = sources[split]
         members = {name for path in paths for name in finder.members(path, split)}
         # A split that takes in the whole of another, as `val: images/train` does, holds none of it out.
+        is_held_out = split in HELD_OUT
         for earlier in earlier_splits:
             if earlier and earlier <= members:
+                is_held_out = False
                 members -= earlier
                 cause = f"its {split} split repeats another whole split. Those images do not count as {split}."
                 layout.warn("duplicate", paths[0], cause)
+        for path in paths:
+            if is_held_out and path.is_dir():
+                finder.hold_out_unlabelled(path, split)
         # Otherwise the later split wins, so that nothing held out is trained on.
         repeated = sorted(members & assigned.keys())
         if repeated:

@@ -1,5 +1,6 @@
 """A thread that does whatever is most wanted next, and gives way to the user."""
 
+import atexit
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,11 +49,11 @@ class Background:
             self._changed.wait_for(lambda: self._is_idle or self._is_closed)
 
     def close(self) -> None:
-        """Finish the job in hand, and start no other."""
+        """Start no other job. The one in hand is awaited only at exit, where cutting it short would crash torch."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-        self._thread.join(CLOSING_SECONDS)
+        atexit.register(self._thread.join, CLOSING_SECONDS)
 
     def _work(self) -> None:
         while job := self._wait_for_job():

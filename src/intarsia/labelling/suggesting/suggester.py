@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from intarsia.classes import Array
-from intarsia.errors import memory_for
+from intarsia.errors import IntarsiaError, memory_for
 from intarsia.evaluation.label_errors import Suspect
 from intarsia.labelling.suggesting.background import Background, Job
 from intarsia.labelling.suggesting.choosing import farthest_first, shortlist
@@ -54,6 +54,8 @@ class Suggester:
         read_image: Gives the (height, width, bands) pixels of the image with a key.
         model: As for `use_model`.
         names: As for `use_model`.
+        is_held_out: Tells the validation and test images. Their labels teach only each other, since an accepted
+            suggestion would carry them into training.
         load_encoder: Makes the encoder. It is called in the background.
     """
 
@@ -63,9 +65,11 @@ class Suggester:
         model: PathLike | None = None,
         names: Sequence[str] | None = None,
         *,
+        is_held_out: Callable[[str], bool] = lambda key: False,
         load_encoder: Callable[[], "Encoder"] = load_encoder,
     ) -> None:
         self._read_image = read_image
+        self._is_held_out = is_held_out
         self._load_encoder = load_encoder
         self._model = None if model is None else TrainedModel(model, read_image, names)
         self._learner: Learner | None = None
@@ -82,8 +86,13 @@ class Suggester:
     @property
     def status(self) -> Status:
         """How things stand now."""
-        pending = sum(not self._is_learnt(points, self._model) for points in self._teachers())
+        pending = sum(not self._is_learnt(points, self._model) for points in self._teachers(self._open))
         return replace(self._status, pending=0 if self._status.state == "unavailable" else pending)
+
+    @property
+    def model_names(self) -> Sequence[str]:
+        """What the model calls its classes. There are none without a model."""
+        return self._model.own_names if self._model else ()
 
     def set_labels(self, key: str, mask: Array | None) -> None:
         """Replace an image's labels. This is quick, and keeps only a sample of them.
@@ -118,6 +127,17 @@ class Suggester:
             if self._learner and len(painted) >= (1 if model else 2):
                 return self._learner.suggest(key, classes, teachers, model)
             return model.mask(key, classes) if model else None
+
+    def predict(self, key: str, classes: int) -> Array:
+        """The model's own mask of an image. Unlike a suggestion, no label has a say in it.
+
+        Args:
+            key: The image.
+            classes: As for `suggest`.
+        """
+        if self._model is None:
+            raise IntarsiaError("There is no model yet. Train one first.")
+        return self._model.mask(key, classes)
 
     def prefetch(self, keys: Sequence[str]) -> None:
         """Have some images' features computed in the background, in place of those asked for before.
@@ -176,9 +196,12 @@ class Suggester:
         """Stop the work in the background."""
         self._background.close()
 
-    def _teachers(self) -> list[Points]:
+    def _teachers(self, pupils: Sequence[str]) -> list[Points]:
+        """The labels that the suggestions for some images learn from."""
         with self._lock:
             latest_first = [points for points in reversed(self._labelled.values()) if points.key not in self._failed]
+        if not any(map(self._is_held_out, pupils)):
+            latest_first = [points for points in latest_first if not self._is_held_out(points.key)]
         return choose_teachers(latest_first)
 
     def _teachers_at_hand(self, key: str, model: TrainedModel | None) -> list[Points]:
@@ -187,7 +210,7 @@ class Suggester:
             return []
         with self._lock:
             own = [self._labelled[key]] if key in self._labelled else []
-        others = [points for points in self._teachers() if points.key != key]
+        others = [points for points in self._teachers([key]) if points.key != key]
         at_hand = own + [points for points in others if self._is_learnt(points, model)]
         if not model:
             for points in others:
@@ -223,7 +246,7 @@ class Suggester:
             if learner:
                 yield key, learner.features, key
         if learner:
-            for points in self._teachers():
+            for points in self._teachers(self._open):
                 yield points.key, learner.at_points, points
                 if model:
                     yield points.key, model.at_points, points

@@ -48,6 +48,7 @@ class TrainedModel:
         names: The labels' classes, which are matched to the model's by name. By default they are the model's own.
 
     Attributes:
+        own_names: What the model calls its classes.
         drafts: Each image's `Draft`, by its key.
         at_points: The (points, the model's classes) probabilities at an image's `Points`.
     """
@@ -55,7 +56,7 @@ class TrainedModel:
     def __init__(self, path: PathLike, read_image: Callable[[str], Array], names: Sequence[str] | None) -> None:
         self._model = load(path)
         self._read_image = read_image
-        own_names = self._model.classes.names
+        self.own_names = own_names = self._model.classes.names
         indices = {name_key(name): index for index, name in enumerate(names or own_names)}
         self._to_labels = np.full(256, VOID, np.uint8)
         self._to_labels[: len(own_names)] = [indices.get(name_key(name), VOID) for name in own_names]

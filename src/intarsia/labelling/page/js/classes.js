@@ -2,7 +2,8 @@
 
 import { postJson } from "./api.js";
 import { $, $$, element, toast } from "./dom.js";
-import { state, update, watch } from "./state.js";
+import { allSaved } from "./saving.js";
+import { classValues, state, update, watch } from "./state.js";
 import { refreshStatus } from "./status.js";
 
 const NUMBER_KEYS = 9;
@@ -16,33 +17,44 @@ export function shownColour({ colour }) {
 
 /** A tool that takes no class gives way to the brush. */
 export function chooseClass(value) {
-  if (value < 0 || value >= state.classes.length) return;
+  if (value === undefined) return;
   update({ chosenClass: value, tool: ["polygon", "fill"].includes(state.tool) ? state.tool : "brush" });
 }
 
-function classRow(entry, value) {
+/** Choose the class that is some rows further down the list. */
+export function stepClass(rows) {
+  chooseClass(classValues()[classValues().indexOf(state.chosenClass) + rows]);
+}
+
+function classRow(value, row) {
+  const entry = state.classes[value];
   const swatch = element("span", { className: "swatch" });
   swatch.style.background = shownColour(entry);
   const name = element("span", { className: "name clipped" }, entry.name);
-  const key = value < NUMBER_KEYS ? [element("kbd", {}, value + 1)] : [];
+  const key = row < NUMBER_KEYS ? [element("kbd", {}, row + 1)] : [];
   const choose = element("button", { className: "choose", title: entry.name }, swatch, name, ...key);
   choose.addEventListener("click", () => chooseClass(value));
   choose.addEventListener("dblclick", () => renameClass(value));
-  const rename = $("#rename-button").content.firstElementChild.cloneNode(true);
+  const [rename, remove] = $("#class-buttons").content.cloneNode(true).children;
   rename.addEventListener("click", () => renameClass(value));
-  return element("div", { className: "class" }, choose, rename);
+  remove.addEventListener("click", () => removeClass(value));
+  remove.hidden = entry.isOwn;
+  return element("div", { className: "class" }, choose, rename, remove);
 }
 
 function showClasses() {
-  $("#classes").replaceChildren(...state.classes.map(classRow));
+  const values = classValues();
+  $("#classes").replaceChildren(...values.map(classRow));
+  if (!values.includes(state.chosenClass)) update({ chosenClass: values[0] ?? 0 });
   markChosen();
-  if (state.classes.length) $("#welcome").close();
+  if (values.length) $("#welcome").close();
 }
 
 function markChosen() {
   const buttons = $$("#classes .class").map((row) => row.querySelector(".choose"));
-  buttons.forEach((button, value) => button?.setAttribute("aria-pressed", value === state.chosenClass));
-  buttons[state.chosenClass]?.scrollIntoView({ block: "nearest" });
+  const chosenRow = classValues().indexOf(state.chosenClass);
+  buttons.forEach((button, row) => button?.setAttribute("aria-pressed", row === chosenRow));
+  buttons[chosenRow]?.scrollIntoView({ block: "nearest" });
 }
 
 export function renameClass(value) {
@@ -59,9 +71,15 @@ export function renameClass(value) {
     setTimeout(showClasses); // not while the browser is still moving the focus
   };
   input.addEventListener("blur", finish, { once: true });
-  $("#classes").children[value].replaceChildren(input);
+  $("#classes").children[classValues().indexOf(value)].replaceChildren(input);
   input.focus();
   input.select();
+}
+
+/** The server refuses if the class is painted anywhere. */
+export async function removeClass(value) {
+  await allSaved();
+  await postJson(`classes/${value}/remove`).then(refreshStatus, (error) => toast(error.message));
 }
 
 async function addClass(event) {
@@ -89,7 +107,7 @@ async function addFirstClasses(event) {
 }
 
 function welcome() {
-  if (state.classes.length || $("#welcome").open) return;
+  if (classValues().length || $("#welcome").open) return;
   $("#welcome").showModal();
   const input = $("#first-classes");
   input.setSelectionRange(input.value.length, input.value.length);

@@ -1,7 +1,7 @@
 // The line under the image that says what to do next.
 
 import { $ } from "./dom.js";
-import { state, watch } from "./state.js";
+import { classValues, state, watch } from "./state.js";
 
 const IMAGES_TO_TRAIN_ON = 5;
 const TOOL_ADVICE = {
@@ -19,7 +19,7 @@ function advice() {
   const { classes, marks, sheet, suggestion } = state;
   if (!marks.length) return ["Add some images", "They are copied into the folder, and never leave this machine."];
   if (!sheet) return ["", ""];
-  if (classes.length < 2) return ["Name your classes", "Add at least two on the right. The background is one too."];
+  if (classValues().length < 2) return ["Name your classes", "Add at least two on the right. The background is one too."];
   if (state.tool in TOOL_ADVICE) return TOOL_ADVICE[state.tool];
 
   const mark = marks[sheet.number];

@@ -1,12 +1,12 @@
 // Everything that a key or a button does. The buttons, the keys and the dialog of keys are all made from this table.
 
-import { chooseClass, renameClass } from "./classes.js";
+import { chooseClass, removeClass, renameClass, stepClass } from "./classes.js";
 import { $, $$, element } from "./dom.js";
 import { step } from "./list.js";
 import { openNext } from "./opening.js";
 import { mend, nextSuspect } from "./review.js";
 import { editable } from "./sheet.js";
-import { state, update, watch } from "./state.js";
+import { classValues, state, update, watch } from "./state.js";
 import { acceptAll, closePolygon, dropCorners } from "./tools.js";
 import { fit, panBy, zoomBy } from "./view.js";
 
@@ -56,16 +56,22 @@ const COMMANDS = {
     title: "Choose a class",
     keys: [..."123456789"],
     shown: "1 to 9",
-    run: (key) => chooseClass(key - 1),
+    run: (key) => chooseClass(classValues()[key - 1]),
   },
-  classAbove: { title: "The class above", keys: ["↑"], run: () => chooseClass(state.chosenClass - 1) },
-  classBelow: { title: "The class below", keys: ["↓"], run: () => chooseClass(state.chosenClass + 1) },
+  classAbove: { title: "The class above", keys: ["↑"], run: () => stepClass(-1) },
+  classBelow: { title: "The class below", keys: ["↓"], run: () => stepClass(1) },
   addClass: { title: "Add a class", keys: ["C"], run: () => $("#add-class input").focus() },
   rename: {
     title: "Rename the class",
     keys: ["F2"],
     run: () => renameClass(state.chosenClass),
-    when: () => state.classes.length,
+    when: () => classValues().length,
+  },
+  remove: {
+    title: "Remove the class, if unused",
+    keys: ["Delete"],
+    run: () => removeClass(state.chosenClass),
+    when: () => classValues().length,
   },
   next: { title: "The image most worth labelling", keys: ["N"], run: openNext, when: hasImages },
   before: { title: "Up the list", keys: ["←"], run: () => step(-1) },

@@ -25,6 +25,9 @@ export const state = {
   training: null,
 };
 
+/** The values of the classes that have not been removed. */
+export const classValues = () => state.classes.flatMap((entry, value) => (entry.isRemoved ? [] : [value]));
+
 const watchers = [];
 
 /** Call a function whenever any of some keys changes. */

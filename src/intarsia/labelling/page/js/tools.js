@@ -4,7 +4,7 @@ import { $, setAttributes, toast } from "./dom.js";
 import { redraw } from "./overlay.js";
 import * as shapes from "./shapes.js";
 import { editable, VOID } from "./sheet.js";
-import { state, watch } from "./state.js";
+import { classValues, state, watch } from "./state.js";
 import { panBy, stagePoint, toImage, toStage, view } from "./view.js";
 
 const CLOSING_DISTANCE = 8; // a click this near to a polygon's first corner closes it
@@ -128,7 +128,7 @@ function onPress(event) {
   const sheet = editable();
   let started;
   if (event.button === MIDDLE_BUTTON || isSpaceHeld || state.tool === "pan") started = pan(pointer);
-  else if (!state.classes.length) $("#welcome").showModal();
+  else if (!classValues().length) $("#welcome").showModal();
   else if (sheet) {
     if (!$("#show-labels").checked) $("#show-labels").click(); // nobody means to paint blind
     started = TOOLS[state.tool](sheet, toImage(pointer), event);
