@@ -11,9 +11,9 @@ from helpers import cli, refused, scene
 import intarsia
 from intarsia.exporting import export
 from intarsia.exporting import quantise as int8
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.inference.engines import ENGINES
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint, read_network
+from intarsia.storage.tracing.graph import onnx_bytes
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from intarsia.exporting.int8_graph import Int8Builder
-from intarsia.exporting.tracers import recorded_graph
 from intarsia.inference.engines import OnnxRuntimeEngine, OpenVinoEngine
 from intarsia.inference.engines.bfloat16 import relative_error
+from intarsia.storage.tracing.tracers import recorded_graph
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
 

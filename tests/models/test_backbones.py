@@ -7,9 +7,9 @@ import torch
 from helpers import refused
 
 import intarsia
-from intarsia.exporting import graph
 from intarsia.models.windows import in_windows
 from intarsia.storage.checkpoint import read_network
+from intarsia.storage.tracing import graph
 from intarsia.tools.info import named_network
 
 SHRUNK = {

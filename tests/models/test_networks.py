@@ -9,13 +9,13 @@ from helpers import refused
 
 import intarsia
 from intarsia.classes import Classes, voc_colour
-from intarsia.exporting.graph import onnx_bytes, same_padding
 from intarsia.models import NETWORKS, resolve_options
 from intarsia.models.base import NormalisedNetwork
 from intarsia.models.imported.base import ImportedNetwork
 from intarsia.models.segnet import unpool
 from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint
+from intarsia.storage.tracing.graph import onnx_bytes, same_padding
 from intarsia.training.finetune import read_source_checkpoint
 
 SMALL = {"backbone": "resnet10t", "width": 16}

@@ -14,9 +14,9 @@ from filelock import FileLock
 from helpers import TINY, TINY_ARGUMENTS, make_dataset, pixels_of, refused, save, scene
 
 import intarsia
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint
 from intarsia.storage.run_folder import model_file
+from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.training.loader import Loader
 from intarsia.training.schedule import Clock
 from intarsia.training.step import TrainState

@@ -170,7 +170,7 @@ def test_a_module_that_cannot_work_is_refused_before_anything_is_written(module,
 
 def test_a_graph_that_would_mislead_is_refused(monkeypatch):
     module = Wrapped(lambda x: x if torch.jit.is_tracing() else -x)
-    monkeypatch.setattr("intarsia.exporting.tracers.TOLERANCE", np.inf)  # so that the slow tracer is not tried
+    monkeypatch.setattr("intarsia.storage.tracing.tracers.TOLERANCE", np.inf)  # so that the slow tracer is not tried
     with refused("cannot be exported", "other logits"):
         GivenModule(module).new_network(intarsia.Recipe(), Classes(NAMES, ()), bands=3)
 

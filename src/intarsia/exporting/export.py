@@ -12,7 +12,6 @@ from intarsia.data.dataset import Data, Dataset
 from intarsia.errors import IntarsiaError
 from intarsia.evaluation.selection import Selection
 from intarsia.exporting.agreement import images_to_compare, masks_of, require_agreement
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.exporting.quantise import quantise
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.engines.pytorch import TorchEngine
@@ -26,6 +25,7 @@ from intarsia.storage.onnx_file import is_checkpoint, read_onnx
 from intarsia.storage.onnx_writing import require_replaceable, with_card
 from intarsia.storage.recall import open_for_models
 from intarsia.storage.run_folder import model_file
+from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.utils.console import log
 from intarsia.utils.files import PathLike, write_file
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from intarsia.classes import Array
 from intarsia.imaging.transforms import resize
-from intarsia.inference.border_logit import unfold_borders
 from intarsia.inference.engines import BatchingEngine, Engine, infer_image, largest_batch
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.preprocess import NetworkInput
 from intarsia.inference.tiling import tiled_logits
+from intarsia.storage.border_logit import unfold_borders
 from intarsia.storage.card import Card
 
 LARGEST_WHOLE = 1 << 20  # working pixels; a larger image is tiled

@@ -85,7 +85,7 @@ def _as_onnx_file(model: PathLike, classes: int | None, options: dict[str, Any],
 
         card, network = read_network(file)
 
-    from intarsia.exporting.graph import onnx_bytes
+    from intarsia.storage.tracing.graph import onnx_bytes
 
     exported = folder / "model.onnx"
     write_file(exported, onnx_bytes(card, network.state_dict()))

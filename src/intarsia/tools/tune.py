@@ -253,8 +253,8 @@ def _notes_on_evidence(after: Detection, by: str, has_test_split: bool) -> list[
 
 def _onnx_content(file: Path, card: Card, dataset: Dataset, out: Path) -> bytes:
     if is_checkpoint(file):
-        from intarsia.exporting.graph import onnx_bytes  # only a checkpoint needs torch
         from intarsia.storage.checkpoint import read_network
+        from intarsia.storage.tracing.graph import onnx_bytes  # only a checkpoint needs torch
 
         _, network = read_network(file)
         return onnx_bytes(card, network.state_dict())

@@ -8,10 +8,10 @@ from typing import Any, Self
 from torch import Tensor
 
 from intarsia.errors import FileError
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.storage.card import Card
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint, DamagedCheckpointError
 from intarsia.storage.run_folder import RunFolder
+from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.utils.console import log
 from intarsia.utils.files import write_file
 

@@ -10,13 +10,13 @@ from torch import nn
 
 from intarsia.classes import Classes
 from intarsia.errors import IntarsiaError
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.modules import Normalisation, require_outputs
 from intarsia.models.base import NormalisedNetwork
 from intarsia.models.own_module import ModuleLayout, OwnModule
 from intarsia.models.probing import as_network, odd_multiples
 from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
+from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.training.recipe import Recipe, make_recipe
 from intarsia.utils.console import log
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from intarsia.data.dataset import Dataset
 from intarsia.errors import IntarsiaError
-from intarsia.exporting.graph import traced_graph
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint
 from intarsia.storage.run_folder import RunFolder
+from intarsia.storage.tracing.graph import traced_graph
 from intarsia.training.checkpointing import Checkpointer, Progress
 from intarsia.training.cross_validation import cross_validate
 from intarsia.training.distributed import ProcessGroup

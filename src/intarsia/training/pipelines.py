@@ -13,13 +13,13 @@ from intarsia.classes import Array
 from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
 from intarsia.errors import IntarsiaError
-from intarsia.exporting.graph import onnx_bytes
 from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.models.base import EncodingNetwork, NormalisedNetwork
 from intarsia.storage.checkpoint import read_network
 from intarsia.storage.run_folder import RunFolder
+from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.training.batches import Prefetcher
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.features.cache import CachedEngine, CachedView, FeatureCache

@@ -65,9 +65,9 @@ def _model_in(entry: Path, source: Path) -> Path | None:
 def _convert(source: Path, names: ClassNames | None, options: Mapping[str, Any], entry: Path) -> Path:
     if find_spec("torch") is None:
         raise FileError(source, "needs torch, which is not installed. Run `intarsia export` on it where torch is.")
-    from intarsia.exporting.graph import onnx_bytes
     from intarsia.storage.checkpoint import WEIGHTS, Checkpoint
     from intarsia.storage.importers.convert import convert
+    from intarsia.storage.tracing.graph import onnx_bytes
 
     imported = convert(source, names, options)
     weights = imported.module.state_dict()

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from intarsia.errors import IntarsiaError
-from intarsia.exporting.tracers import gives_same_logits, recorded_graph, symbolic_graph
-from intarsia.inference.border_logit import fold_borders
 from intarsia.models.base import Network, NormalisedNetwork
+from intarsia.storage.border_logit import fold_borders
 from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.onnx_writing import with_card
+from intarsia.storage.tracing.tracers import gives_same_logits, recorded_graph, symbolic_graph
 from intarsia.utils.console import silenced
 
 MOST_GRAPHS_KEPT = 8

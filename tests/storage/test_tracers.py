@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from intarsia.exporting.tracers import recorded_graph
+from intarsia.storage.tracing.tracers import recorded_graph
 
 
 class Tiny(nn.Module):
