@@ -284,13 +284,13 @@ def test_a_folder_with_only_an_archive_is_refused(tmp_path):
         pass
 
 
-def test_a_sub_folder_of_a_painted_folder_does_not_lose_its_labels_in_silence(tmp_path):
+def test_a_sub_folder_of_a_painted_folder_has_its_corrections(tmp_path):
     make_dataset(tmp_path / "monday", {"train": 2})
-    with serving(tmp_path) as page:
-        page.paint("monday/images/train/00.png", CORNER, 1)
-    assert [problem.file for problem in intarsia.open_dataset(tmp_path / "monday").problems] == [
-        str(tmp_path / "intarsia-labels")
-    ]
+    with serving(tmp_path, classes="green") as page:
+        painted = page.paint("monday/images/train/00.png", CORNER, 3)
+    dataset, masks = masks_by_name(tmp_path / "monday")
+    assert (dataset.classes.names, dataset.problems) == ((*NAMES, "green"), [])
+    assert np.array_equal(masks["images/train/00.png"], painted)
     with refused(f"Give {tmp_path}"), serving(tmp_path / "monday"):
         pass
 

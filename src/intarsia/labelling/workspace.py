@@ -11,7 +11,7 @@ from intarsia.data.manifest.description import root_of
 from intarsia.data.options import DataOptions
 from intarsia.data.painted.folder import PaintedFolder, painted_further_up
 from intarsia.data.problems import summarise
-from intarsia.errors import IntarsiaError, list_some
+from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.inference.predictor import load
 from intarsia.labelling.assistant import Assistant
 from intarsia.labelling.class_list import ClassList
@@ -34,9 +34,7 @@ class Workspace:
 
     def __init__(self, data: PathLike, options: DataOptions, model: PathLike | None, train_options: Sequence[str]):
         model_classes = None if model is None else load(model).classes  # a mistake shows before anything is written
-        hiding_new_labels = painted_further_up(root_of(data))  # the outer folder has the last word
-        if hiding_new_labels:
-            raise hiding_new_labels
+        _refuse_if_painted_further_up(root_of(data))
         dataset = open_without_painted(data, replace(options, classes=None))
         hiding_labels = (found for found in dataset.problems if found.severity == "error" or found.kind == "unread")
         for line in summarise(hiding_labels):
@@ -103,3 +101,10 @@ class Workspace:
             raise IntarsiaError(f"The masks' classes have no names yet: {found}. Name them all in --classes, in order.")
         values = self.classes.own_lookup()
         self.classes.rename({int(values[index]): named.names[positions[index]] for index in range(len(own))})
+
+
+def _refuse_if_painted_further_up(root: Path) -> None:
+    """The outer folder has the last word, so its masks would hide what is painted here."""
+    outer = painted_further_up(root)
+    if outer:
+        raise FileError(root, f"has images that were labelled from a folder above it. Give {outer[-1].root} instead.")

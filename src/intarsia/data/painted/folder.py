@@ -55,12 +55,14 @@ class PaintedFolder:
     """The painted labels of the images below one folder.
 
     Args:
-        root: The dataset's folder.
+        root: The dataset's folder, or with `part` a folder above it.
         home: The folder that was opened for labelling, relative to `root`. Usually it is `root` itself.
+        part: Where the dataset is only a sub-folder of the one that was labelled, its path from that one.
     """
 
     root: Path
     home: str = ""
+    part: str = ""
 
     @property
     def path(self) -> Path:
@@ -88,9 +90,9 @@ class PaintedFolder:
 
     def mask_files(self) -> dict[str, Path]:
         """The mask of each painted image, by the image's name within the dataset."""
-        masks = self.path / "masks"
+        masks = self.path / "masks" / self.part
         prefix = f"{self.home}/" if self.home else ""
-        names = list_files(masks) if masks.is_dir() else []
+        names = list_files(masks) if os.path.isdir(masks) else []
         return {prefix + name.removesuffix(MASK_SUFFIX): masks / name for name in names if name.endswith(MASK_SUFFIX)}
 
     def read_classes(self) -> list[PaintedClass]:
@@ -114,28 +116,24 @@ class PaintedFolder:
 
 
 def find_painted(tree: FileTree) -> list[PaintedFolder]:
-    """Every folder of painted labels in a dataset. The outermost comes last, since it has the last word.
+    """Every folder of painted labels for a dataset. The outermost comes last, since it has the last word.
 
     Args:
         tree: The dataset's files.
     """
     folders = [PaintedFolder(tree.root, home) for home in sorted({"", *tree.folders}, reverse=True)]
-    return [folder for folder in folders if folder.path.is_dir()]
+    return [folder for folder in folders if folder.path.is_dir()] + painted_further_up(tree.root)
 
 
-def painted_further_up(root: Path) -> FileError | None:
-    """An error to show if some of a folder's images were painted from a folder above it, whose labels it cannot see.
+def painted_further_up(root: Path) -> list[PaintedFolder]:
+    """The painted labels of the folders above a dataset that have masks for its images, the outermost last.
 
     Args:
         root: The dataset's folder.
     """
     root = root.resolve()
-    for parent in root.parents:
-        masks = parent / PAINTED_FOLDER / "masks" / root.relative_to(parent)
-        if os.path.isdir(masks) and list_files(masks):
-            cause = f"has labels for images in {root.name}, which are not read from there. Give {parent} instead."
-            return FileError(parent / PAINTED_FOLDER, cause)
-    return None
+    folders = [PaintedFolder(parent, part=root.relative_to(parent).as_posix()) for parent in root.parents]
+    return [folder for folder in folders if folder.mask_files()]
 
 
 def read_painted_mask(file: Path, content: bytes, class_count: int) -> Array:

@@ -13,14 +13,7 @@ from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.manifest.description import Description
 from intarsia.data.options import Convention, DataOptions
 from intarsia.data.painted.bare import read_own_labels
-from intarsia.data.painted.folder import (
-    PaintedClass,
-    PaintedFolder,
-    find_painted,
-    match_classes,
-    painted_further_up,
-    read_painted_mask,
-)
+from intarsia.data.painted.folder import PaintedClass, PaintedFolder, find_painted, match_classes, read_painted_mask
 from intarsia.data.problems import UnreadableDataError
 from intarsia.data.reading.contents import Contents, read_contents
 from intarsia.data.reading.mask_counts import CHUNK, MaskCounts, decode_mask
@@ -53,25 +46,9 @@ def read_all_labels(
     """
     tree = FileTree(description.root, description.files)
     folders = find_painted(tree)
-    if folders:
-        contents = _read_with_painted(description, tree, folders, options, known, reuse_values, pinned)
-    else:
-        contents = read_contents(description, options, known, reuse_values, pinned)
-    unseen = painted_further_up(description.root)
-    if unseen:
-        contents.layout.warn("unread", Path(unseen.file), unseen.cause)
-    return contents
+    if not folders:
+        return read_contents(description, options, known, reuse_values, pinned)
 
-
-def _read_with_painted(
-    description: Description,
-    tree: FileTree,
-    folders: Sequence[PaintedFolder],
-    options: DataOptions,
-    known: Sequence[Convention],
-    reuse_values: bool,
-    pinned: Mapping[str, str] | None,
-) -> Contents:
     painted = [entry for folder in folders for entry in folder.read_classes() if not entry.removed]
     # The dataset's own labels know a class by its old name, and an added one not at all.
     old_names = {name_key(entry.name): entry.original for entry in painted}
