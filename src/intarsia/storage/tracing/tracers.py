@@ -74,7 +74,8 @@ def gives_same_logits(graph: onnx.ModelProto, module: nn.Module, examples: Seque
 
 def _record(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     file = io.BytesIO()
-    with patch("torch._C._jit_onnx_log"), patch("torch.roll", _roll):  # the log would print a failed graph
+    # The exporter turns on a log that would print any graph that fails.
+    with patch("torch._C._jit_set_onnx_log_enabled"), patch("torch.roll", _roll):
         torch.onnx.export(
             module,
             (example,),
