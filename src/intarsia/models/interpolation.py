@@ -141,12 +141,14 @@ def _pad(features: Tensor, margin: int) -> Tensor:
 
 def _filter(padded: Tensor, kernel: Tensor) -> Tensor:
     """Correlate each channel with one 2-D kernel, wherever the kernel lies wholly inside."""
-    batch, channels, padded_height, padded_width = padded.shape
+    batch, _, padded_height, padded_width = padded.shape
+    # A recorded convolution needs its kernel's shape as plain numbers, and a tracer gives sizes as tensors.
+    channels = int(padded.shape[1])
+    kernel_height, kernel_width = map(int, kernel.shape)
     if channels > 1:
-        return functional.conv2d(padded, kernel.expand(channels, 1, -1, -1), groups=channels)
+        return functional.conv2d(padded, kernel.expand(channels, 1, kernel_height, kernel_width), groups=channels)
 
     # A convolution would widen one channel to sixteen, which costs a large picture gigabytes. Sum shifted copies.
-    kernel_height, kernel_width = kernel.shape
     height = padded_height - kernel_height + 1
     width = padded_width - kernel_width + 1
     total = padded.new_zeros(batch, 1, height, width)
