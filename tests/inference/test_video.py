@@ -1,14 +1,12 @@
 """Videos in and out: which are refused, and what the results keep."""
 
-import shutil
-
 import av
 import cv2
 import numpy as np
 import pytest
 from clips import make_video
+from doubles import averager
 from helpers import pixels_of, refused, scene
-from playwright.sync_api import sync_playwright
 
 import intarsia
 from intarsia.imaging import video
@@ -84,8 +82,9 @@ def test_a_video_gives_masks_and_counts_for_each_frame(model, tmp_path):
         assert np.mean(lazy.mask == scene(number)[1]) > 0.9
 
 
-def test_a_browser_plays_the_result_with_its_colours_and_sound(model, tmp_path):
+def test_a_browser_plays_the_result_with_its_colours_and_sound(model, browser, tmp_path):
     clip = make_video(tmp_path / "clip.mkv", times=[0, 0.2], sound=0.5)
+    model = averager(model)  # whose masks depend on no trained weights
     intarsia.predict(model, clip, out=tmp_path, save="colour")
     play = """async bytes => {
         const video = document.createElement("video");
@@ -96,13 +95,15 @@ def test_a_browser_plays_the_result_with_its_colours_and_sound(model, tmp_path):
         canvas.drawImage(video, 0, 0);
         return [video.webkitAudioDecodedByteCount, [...canvas.getImageData(0, 0, 64, 48).data]];
     }"""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        sound_bytes, shown = page.evaluate(play, list((tmp_path / "colour/clip.mp4").read_bytes()))
+    sound_bytes, shown = browser.new_page().evaluate(play, list((tmp_path / "colour/clip.mp4").read_bytes()))
     last = list(model.predict(clip))[-1]
     error = np.abs(np.reshape(shown, (48, 64, 4))[..., :3] - last.colour())
     assert sound_bytes > 0
-    assert np.median(error[last.mask > 0].max(1)) <= 6
+    # Video keeps colour at half the resolution, so it bleeds across edges.
+    is_inside = cv2.morphologyEx(last.mask, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)) == 0
+    for index in range(len(model.classes)):
+        # Chromium shows saturated blue about 5 too dark. A wrong colour matrix or range would be out by 15 or more.
+        assert np.median(error[is_inside & (last.mask == index)].max(1)) <= 8
 
 
 def test_ctrl_c_ends_a_camera_and_keeps_its_video(model, tmp_path, monkeypatch):
