@@ -1,6 +1,8 @@
 """What a GPU does, run on the CPU: batches of images and tiles, and the argmax on the device."""
 
 import multiprocessing
+import os
+import signal
 import sys
 import threading
 from dataclasses import replace
@@ -13,6 +15,7 @@ from helpers import save
 from torch import nn
 
 import intarsia
+from intarsia.evaluation.evaluator import model_evaluator
 from intarsia.inference import workers
 from intarsia.inference.engines import remote
 from intarsia.inference.engines.batching import Batcher
@@ -63,6 +66,48 @@ def test_an_error_reaches_the_callers_of_its_batch_only():
     failing, working = batcher.submit(0, 1), batcher.submit(2, 1)
     assert isinstance(failing.exception(), ZeroDivisionError)
     assert working.result() == 0.5
+
+
+def test_too_few_results_are_an_error_and_not_a_wait():
+    batcher = Batcher(lambda key, items: [], most_items=lambda key: 2)
+    assert isinstance(batcher.submit(0, 1).exception(timeout=60), ValueError)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_process_can_use_its_parents_batcher():
+    batcher = Batcher(lambda key, items: items, most_items=lambda key: 2)
+    batcher.submit(0, 1).result()
+    child = multiprocessing.get_context("fork").Process(target=lambda: batcher.submit(0, 1).result(timeout=60))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_a_batch_that_the_device_cannot_hold_is_run_image_by_image(model):
+    on_device, network = batched(averager(model))
+
+    def refuse_batches(module, inputs):
+        if len(inputs[0]) > 1:
+            raise torch.OutOfMemoryError
+
+    network.register_forward_pre_hook(refuse_batches)
+    images = torch.arange(3 * 3 * 8 * 8.0).view(3, 3, 8, 8)
+    expected = nn.functional.avg_pool2d(images, 4)
+    np.testing.assert_allclose(on_device.engine.infer(images.numpy(), shared=True), expected)
+
+
+def test_images_of_many_sizes_are_not_padded_into_batches(model):
+    on_device, network = batched(averager(model))
+    images = [blobs((40, 40 + 8 * number)) for number in range(8)]
+    list(on_device.stream(images))
+    assert network.batch_sizes == {1}
+    assert on_device.engine.largest_batch == 4
+
+
+def test_scoring_has_enough_threads_to_fill_a_batch(model, data):
+    on_device, _ = batched(averager(model))
+    dataset = intarsia.open_dataset(data)
+    assert model_evaluator(on_device, dataset, dataset.samples).threads >= 4
 
 
 @pytest.mark.parametrize(
@@ -118,7 +163,8 @@ def test_worker_processes_write_what_threads_do(model, tmp_path, monkeypatch, ki
 
     expected = results("threads")
     monkeypatch.setattr(remote, "SHARED_BYTES", shared_bytes)
-    for name, value in {"FEWEST_IMAGES": 1, "CHUNK": 2, "thread_count": lambda: 4}.items():
+    settings = {"FEWEST_IMAGES": 1, "CHUNK": 2, "thread_count": lambda: 4, "_is_safe_to_fork": lambda: True}
+    for name, value in settings.items():
         monkeypatch.setattr(workers, name, value)
     monkeypatch.setattr("intarsia.inference.job.thread_map", None)
     assert results("processes") == expected
@@ -133,3 +179,24 @@ def test_the_engines_error_reaches_the_worker_and_then_the_parent(model):
     working = workers.process_map(lambda engine, batch: engine.infer(batch, True), on_device.engine, [too_small], 2)
     with pytest.raises(RuntimeError, match="too small"), working as results:
         next(results)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+def test_a_killed_worker_is_a_clear_error(model):
+    on_device, _ = batched(averager(model))
+    working = workers.process_map(lambda engine, _: os.kill(os.getpid(), signal.SIGKILL), on_device.engine, [0], 2)
+    with pytest.raises(intarsia.IntarsiaError, match="was killed"), working as results:
+        next(results)
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+@pytest.mark.parametrize(
+    ("other_thread", "logits_per_pixel", "processes"),
+    [("intarsia-batcher_0", 1, 2), ("a notebook's", 1, 0), ("intarsia-batcher_0", 150, 0)],
+)
+def test_when_workers_are_forked(model, monkeypatch, other_thread, logits_per_pixel, processes):
+    on_device, _ = batched(averager(model))
+    monkeypatch.setattr(workers, "thread_count", lambda: 4)
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.main_thread(), threading.Thread(name=other_thread)])
+    assert workers.processes_for(on_device.engine, [(360, 480)] * 2000, logits_per_pixel) == processes

@@ -7,7 +7,10 @@ import pytest
 from helpers import scene
 
 from intarsia.inference.engines import OnnxRuntimeEngine, bfloat16, callers_for, choose, open_vino
+from intarsia.inference.options import PredictOptions
+from intarsia.inference.predictor import Model
 from intarsia.inference.preprocess import as_batch
+from intarsia.inference.previews import preview_images
 from intarsia.storage.decisions import Decisions
 
 LONG, SHORT = 10**9, 10**5  # pixels of work
@@ -88,6 +91,15 @@ def test_deep_pixels_and_tuned_or_imported_models_stay_in_fp32(model, content, m
     deep = replace(model.card, preprocessing=replace(model.card.preprocessing, dtype="uint16"))
     for card in (deep, replace(model.card, decisions=Decisions()), replace(model.card, resolution=None)):
         assert choose.cpu_engine(content, card).name == "onnxruntime"
+
+
+def test_thresholds_are_tuned_in_the_precision_that_they_are_used_in(model, content, monkeypatch):
+    monkeypatch.setattr(choose, "has_bfloat16", lambda: True)
+    engine = choose.cpu_engine(content, model.card)
+    images = list(preview_images([scene(1)[0]]))
+    for decisions, expected in ((None, bfloat16.Bfloat16Engine), (Decisions(), OnnxRuntimeEngine)):
+        trial = Model(replace(model.card, decisions=decisions), engine)
+        assert type(trial.for_work(images, PredictOptions()).engine) is expected
 
 
 @pytest.mark.parametrize(("noise", "is_used"), [(2**-8, True), (0.1, False), (np.nan, False)])

@@ -19,6 +19,7 @@ from intarsia.evaluation.matching import MATCH_IOU, LabelledObjects, match
 from intarsia.evaluation.metrics import Scores
 from intarsia.evaluation.selection import Role, Selection
 from intarsia.evaluation.sweep import sweep
+from intarsia.inference.engines import callers_for
 from intarsia.inference.prediction import Prediction
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.inference.previews import preview_samples
@@ -54,6 +55,7 @@ class Evaluator:
         background: The class that forms no objects. Without one, objects are not scored.
         match_iou: The least intersection over union at which a predicted object matches a labelled one.
         is_tuned: Whether the model carries thresholds that validation images chose.
+        threads: How many samples are scored at once. By default, one for each core.
     """
 
     dataset: Dataset
@@ -64,6 +66,7 @@ class Evaluator:
     background: int | None = None
     match_iou: float = MATCH_IOU
     is_tuned: bool = False
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         is_used = self.dataset.count_table(self.samples).sum(axis=0) > 0
@@ -157,7 +160,7 @@ class Evaluator:
             swept = self._count_swept(prediction, truth, identities) if sample.name in on_curve else None
             return replace(counts, objects=self.count_objects(prediction, truth, identities), swept_objects=swept)
 
-        counts: Iterable[Counts | None] = thread_map(count_sample, self.samples)
+        counts: Iterable[Counts | None] = thread_map(count_sample, self.samples, threads=self.threads)
         if boundary:
             counts = track(counts, "Scoring", len(self.samples))
         scores = Scores.gather(self.classes, names, counts, self._judged_classes(), detection)
@@ -216,7 +219,8 @@ def model_evaluator(
     model = model.for_work(previews, options)
     scale_chooser = model.scale_chooser(options)
     scale_chooser.examine(previews)
-    shares_cores = len(samples) > 1  # several images are predicted at once, whereas a lone one may use every core
+    callers = callers_for(model.engine, [preview.shape for preview in previews])
+    shares_cores = callers > 1  # several images are predicted at once, whereas a lone one may use every core
 
     def predict(sample: Sample, image: Array | None, *, with_logits: bool) -> Prediction:
         if image is None:
@@ -231,4 +235,5 @@ def model_evaluator(
         has_logits=True,
         background=background,
         is_tuned=model.card.decisions is not None,
+        threads=callers,
     )

@@ -26,7 +26,7 @@ from intarsia.utils.console import log, track
 from intarsia.utils.files import csv_text
 from intarsia.utils.parallel import or_error, thread_map
 
-FRAMES_OF_A_CAMERA = 10_000  # what we expect of a video that states no length
+LONG_VIDEO = 10_000  # frames; a longer video, or one that states no length, is planned for as if it had so many
 
 Rows = list[str]  # what one image adds to each table
 
@@ -94,7 +94,8 @@ class Job:
         def predict_image(engine: Engine, item: Input) -> Rows | FileError:
             return self._predict_image(item, model.on_engine(engine), chooser, shared)
 
-        processes = processes_for(model.engine, shapes)
+        pixels_per_logit = 1 if self._keep_logits else model.card.stride**2
+        processes = processes_for(model.engine, shapes, model.card.outputs / pixels_per_logit)
         working: AbstractContextManager[Iterator[Rows | FileError]]
         if processes > 1:
             working = process_map(predict_image, model.engine, items, processes)
@@ -158,7 +159,7 @@ class Job:
         file_kinds = [kind for kind in self._outputs.kinds if not kind.draw_frame]
         drawers = {video_name(kind, item): kind.draw_frame for kind in self._outputs.kinds if kind.draw_frame}
 
-        def predict_frame(model: Model, numbered: tuple[int, Frame]) -> tuple[Rows, list[Frame]]:
+        def predict_frame(model: Model, shared: bool, numbered: tuple[int, Frame]) -> tuple[Rows, list[Frame]]:
             """Write the frame's own files, and return its rows and a frame for each output video."""
             number, frame = numbered
             with memory_for(video.name):
@@ -167,7 +168,7 @@ class Job:
                     video.name,
                     self._settings,
                     chooser,
-                    shared=True,
+                    shared=shared,
                     keep_logits=self._keep_logits,
                     keep_confidence=self._keep_confidence,
                 )
@@ -180,7 +181,9 @@ class Job:
             decoded = stack.enter_context(closing(video.frames()))
             first = next(decoded)  # before anything is removed: earlier results stay if the video cannot be decoded
             like_first = LazyImage(video.name, first.pixels.shape[:2], lambda: first.pixels)
-            model = self._model.for_work([like_first] * (video.length or FRAMES_OF_A_CAMERA), self._settings)
+            length = min(video.length or LONG_VIDEO, LONG_VIDEO)
+            model = self._model.for_work([like_first] * length, self._settings)
+            callers = callers_for(model.engine, [like_first.shape] * length)
             self._outputs.remove_frames(item)
             writers = []
             for name in drawers:
@@ -188,7 +191,7 @@ class Job:
                 writers.append(stack.enter_context(video_writer(path, video)))
 
             numbered_frames = enumerate(chain([first], decoded))
-            outcomes = thread_map(partial(predict_frame, model), numbered_frames, threads=callers_for(model.engine))
+            outcomes = thread_map(partial(predict_frame, model, callers > 1), numbered_frames, threads=callers)
             stack.enter_context(closing(outcomes))
             with suppress(KeyboardInterrupt) if item.is_camera else nullcontext():
                 for rows, drawn in track(outcomes, "Predicting", video.length):

@@ -150,7 +150,9 @@ class Model:
         sizes = [image.shape for image in images]
         different_sizes = 1 if self._letterbox(settings) else len(set(sizes))
         pixels = sum(map(math.prod, sizes))
-        return self.on_engine(engine_for_work(self.engine, pixels, shapes=different_sizes * len(settings.scales)))
+        shapes = different_sizes * len(settings.scales)
+        # `tune` gives an opened model thresholds, which must be chosen in the precision that they will be used in.
+        return self.on_engine(engine_for_work(self.engine, pixels, shapes, allow_bfloat16=self.card.decisions is None))
 
     def on_engine(self, engine: Engine) -> "Model":
         """The same model, with another engine.

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -17,7 +18,8 @@ from typing import Any, TypeVar
 
 import cv2
 
-from intarsia.inference.engines import BatchingEngine, Engine, largest_batch
+from intarsia.errors import IntarsiaError
+from intarsia.inference.engines import BatchingEngine, Engine, batching, largest_batch
 from intarsia.inference.engines.remote import Channel, RemoteEngine
 from intarsia.utils.parallel import thread_count, thread_map
 
@@ -26,6 +28,7 @@ Result = TypeVar("Result")
 
 FEWEST_IMAGES = 2000  # fewer are done before processes would have repaid their start
 LARGEST_IMAGE = 1 << 21  # pixels; larger images spend little of their time in the interpreter
+MOST_LOGITS = 1 << 22  # of one image; each of the workers' many threads holds a few copies
 MOST_PROCESSES = 8
 THREADS_EACH = 8  # most of them are waiting for the GPU
 CHUNK = 64  # items that a process takes at once
@@ -33,18 +36,26 @@ CHUNK = 64  # items that a process takes at once
 _inherited: dict[str, Any] = {}  # a worker's `work` and `items`, which it gets by the fork and not by pickling
 
 
-def processes_for(engine: Engine, shapes: Sequence[tuple[int, ...]]) -> int:
+def processes_for(engine: Engine, shapes: Sequence[tuple[int, ...]], logits_per_pixel: float) -> int:
     """How many processes should read and write some images. With fewer than two, threads should.
 
     Args:
         engine: The engine that will run them.
         shapes: The height and width of each image.
+        logits_per_pixel: How many logits or probabilities are held for each of an image's pixels.
     """
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    is_many_and_small = len(shapes) >= FEWEST_IMAGES and max(map(math.prod, shapes)) <= LARGEST_IMAGE
-    if can_fork and is_many_and_small and largest_batch(engine) > 1:
-        return min(MOST_PROCESSES, thread_count() // 2)
-    return 0
+    if len(shapes) < FEWEST_IMAGES or largest_batch(engine) == 1 or not _is_safe_to_fork():
+        return 0
+    pixels = max(map(math.prod, shapes))
+    if pixels > LARGEST_IMAGE or pixels * logits_per_pixel > MOST_LOGITS:
+        return 0
+    return min(MOST_PROCESSES, thread_count() // 2)
+
+
+def _is_safe_to_fork() -> bool:
+    """A lock that another thread holds, as in a notebook or a server, would stay locked for ever in the workers."""
+    threads = [thread for thread in threading.enumerate() if not thread.name.startswith(batching.THREAD_NAME)]
+    return sys.platform == "linux" and len(threads) == 1 and not multiprocessing.current_process().daemon
 
 
 @contextmanager
@@ -80,6 +91,9 @@ def process_map(
         for channel in all_channels:
             threading.Thread(target=channel.serve, args=(engine,), daemon=True).start()
         yield chain.from_iterable(pool.map(_do_chunk, range(0, len(items), CHUNK)))
+    except BrokenProcessPool:
+        message = "A worker process was killed, perhaps for lack of memory. Close other programs, or use --device cpu."
+        raise IntarsiaError(message) from None
     finally:
         pool.shutdown(cancel_futures=True)
         for channel in all_channels:

@@ -177,7 +177,8 @@ def _try_every_setting(evaluator: Evaluator) -> tuple[Detection, Tally, Array]:
     before = evaluator.new_detection()
     tally = Tally()
     size_errors = np.zeros((len(THRESHOLDS), len(MIN_AREAS), classes))
-    for counts, grid, errors in track(thread_map(count_sample, evaluator.samples), "Tuning", len(evaluator.samples)):
+    counted = thread_map(count_sample, evaluator.samples, threads=evaluator.threads)
+    for counts, grid, errors in track(counted, "Tuning", len(evaluator.samples)):
         before.add(counts)
         tally.add(grid)
         size_errors += errors

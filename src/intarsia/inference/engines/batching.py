@@ -1,13 +1,17 @@
 """Gathering the calls of many threads into batches."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+THREAD_NAME = "intarsia-batcher"
 
 
 class Batcher(Generic[Key, Item, Result]):
@@ -23,7 +27,8 @@ class Batcher(Generic[Key, Item, Result]):
         self._most_items = most_items
         self._filling: dict[Key, list[tuple[Item, Future[Result]]]] = {}  # the batches that may still grow
         self._lock = threading.Lock()
-        self._runner = ThreadPoolExecutor(1)
+        # A forked process needs a runner of its own, since it inherits no threads.
+        self._runner_in = cache(lambda process: ThreadPoolExecutor(1, THREAD_NAME))
 
     def submit(self, key: Key, item: Item) -> Future[Result]:
         """Add an item to the next batch of its kind.
@@ -36,8 +41,9 @@ class Batcher(Generic[Key, Item, Result]):
         with self._lock:
             batch = self._filling.get(key)
             if batch is None or len(batch) == self._most_items(key):
-                batch = self._filling[key] = []
-                self._runner.submit(self._run_batch, key, batch)
+                batch = []
+                self._runner_in(os.getpid()).submit(self._run_batch, key, batch)
+                self._filling[key] = batch  # only now that it is sure to be run
             batch.append((item, result))
         return result
 
@@ -47,9 +53,10 @@ class Batcher(Generic[Key, Item, Result]):
                 del self._filling[key]
         try:
             results = self._run(key, [item for item, _ in batch])
+            outcomes = list(zip(batch, results, strict=True))
         except BaseException as error:  # it is raised again in each caller, who would otherwise wait for ever
             for _, future in batch:
                 future.set_exception(error)
         else:
-            for (_, future), result in zip(batch, results, strict=True):
+            for (_, future), result in outcomes:
                 future.set_result(result)

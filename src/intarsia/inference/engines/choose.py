@@ -7,13 +7,14 @@ import platform
 import sys
 import threading
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from intarsia.classes import Array
 from intarsia.errors import IntarsiaError, require_choice
-from intarsia.inference.engines.base import Engine, largest_batch
+from intarsia.inference.engines.base import BatchingEngine, Engine, largest_batch
 from intarsia.inference.engines.bfloat16 import Bfloat16Engine, has_bfloat16, suits_bfloat16
 from intarsia.inference.engines.onnx_runtime import OnnxRuntimeEngine
 from intarsia.inference.engines.open_vino import OpenVinoEngine
@@ -25,6 +26,7 @@ from intarsia.utils.resources import cores, memory_limit, processor_flags
 ENGINES = ("onnxruntime", "openvino", "torch")
 SMALLEST_COMPILED_BYTES = 1 << 20  # a smaller network compiles in no time, and gains little from it
 MOST_COMPILED_SHAPES = 6  # OpenVINO prepares kernels for each new shape, which takes longer than running them
+MOST_BATCHED_SHAPES = 6  # with more, few images would meet in a batch, and the rest of it would be padding
 SHORT_WORK_PER_CORE = 4e13  # pixels times the model's bytes; about a second for the default network and for dinov2
 BYTES_PER_PIXEL = 16  # about what an image takes from its decoding to its overlay
 
@@ -150,22 +152,27 @@ def engine_for_unknown_work(engine: Engine) -> Engine:
     return engine.started() if isinstance(engine, _GpuForLongWork) else engine
 
 
-def engine_for_work(engine: Engine, pixels: int, shapes: int) -> Engine:
+def engine_for_work(engine: Engine, pixels: int, shapes: int, *, allow_bfloat16: bool = True) -> Engine:
     """The engine for work that is known beforehand. An engine that the user named is kept.
 
     Args:
         engine: What `open_engine` gave.
         pixels: How many pixels all the images have together.
         shapes: How many different shapes of input the network will be given, at most.
+        allow_bfloat16: False for work that needs fp32, even if the model that was opened does not.
     """
     if isinstance(engine, _GpuForLongWork):
         engine = engine.for_pixels(pixels)
     if isinstance(engine, _EitherEngine):
         most_shapes = 1 if engine.is_close else MOST_COMPILED_SHAPES
         compiling_repays = pixels >= engine.fewest_pixels and shapes <= most_shapes
-        engine = engine.quick_to_run if compiling_repays else engine.quick_to_start
+        is_allowed = allow_bfloat16 or not isinstance(engine.quick_to_run, Bfloat16Engine)
+        engine = engine.quick_to_run if compiling_repays and is_allowed else engine.quick_to_start
     if isinstance(engine, OpenVinoEngine) and shapes > 1:
         engine.expect_many_shapes()
+    if isinstance(engine, BatchingEngine) and shapes > MOST_BATCHED_SHAPES:
+        engine = copy(engine)
+        engine.largest_batch = 1
     return engine
 
 

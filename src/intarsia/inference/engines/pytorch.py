@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class TorchEngine(BatchingEngine):
         if replay and is_cuda:
             forward = Replayer(forward)
         # Nothing here refers back to the engine, so its thread and its memory are freed as soon as it is dropped.
-        self._batcher = Batcher(partial(_run_batch, forward, device), lambda work: work.batch_size)
+        self._batcher = Batcher(partial(_run_within_memory, forward, device), lambda work: work.batch_size)
 
     def infer(self, batch: Array, shared: bool) -> Array:
         """See `Engine.infer`."""
@@ -74,6 +75,17 @@ class TorchEngine(BatchingEngine):
         fitting = max(1, BATCH_PIXELS // math.prod(image.shape[:2]))
         batch_size = min(self.largest_batch, fitting) if shared else 1
         return self._batcher.submit(_Work(image.shape, pixels.dtype, batch_size, mask_shape), pixels)
+
+
+def _run_within_memory(
+    forward: Callable[[Tensor], Tensor], device: torch.device, work: _Work, images: list[Tensor]
+) -> Sequence[Array]:
+    """What `_run_batch` gives. If the device cannot hold a whole batch, the images run one by one."""
+    if work.batch_size > 1:
+        with suppress(MemoryError):
+            return _run_batch(forward, device, work, images)
+    alone = work._replace(batch_size=1)
+    return [_run_batch(forward, device, alone, [image])[0] for image in images]
 
 
 def _run_batch(
