@@ -74,6 +74,7 @@ def test_too_few_results_are_an_error_and_not_a_wait():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_a_forked_process_can_use_its_parents_batcher():
     batcher = Batcher(lambda key, items: items, most_items=lambda key: 2)
     batcher.submit(0, 1).result()
@@ -94,6 +95,15 @@ def test_a_batch_that_the_device_cannot_hold_is_run_image_by_image(model):
     images = torch.arange(3 * 3 * 8 * 8.0).view(3, 3, 8, 8)
     expected = nn.functional.avg_pool2d(images, 4)
     np.testing.assert_allclose(on_device.engine.infer(images.numpy(), shared=True), expected)
+
+
+def test_a_full_device_is_a_clear_error(run, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(TorchEngine, "__init__", fail)
+    with pytest.raises(intarsia.IntarsiaError, match="no room for the model"):
+        intarsia.load(run, engine="torch")
 
 
 def test_images_of_many_sizes_are_not_padded_into_batches(model):

@@ -227,7 +227,12 @@ def _open_with_torch(file: Path, device: str | None) -> tuple[Card, Engine]:
         raise IntarsiaError(f"{file}: this needs torch, which is not installed. Give an ONNX file and use the CPU.")
     from intarsia.inference.engines.pytorch import TorchEngine
     from intarsia.storage.checkpoint import read_network
-    from intarsia.utils.devices import choose_device
+    from intarsia.utils.devices import choose_device, torch_memory_errors
 
     card, module = read_network(file)
-    return card, TorchEngine(module, choose_device(device), replay=card.model != OWN_MODULE)
+    chosen = choose_device(device)
+    try:
+        with torch_memory_errors():
+            return card, TorchEngine(module, chosen, replay=card.model != OWN_MODULE)
+    except MemoryError:
+        raise IntarsiaError(f"The device '{chosen}' has no room for the model. Free it, or use --device cpu.") from None
