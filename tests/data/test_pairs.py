@@ -1,11 +1,12 @@
 """Data that a program holds, in each of the forms that programs hold it in."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
 import torch
-from helpers import NAMES, make_dataset, refused, scene
+from helpers import NAMES, TONES, make_dataset, refused, scene
 from PIL import Image
 from sklearn.metrics import jaccard_score
 from torchvision.transforms.functional import normalize, to_tensor
@@ -52,6 +53,22 @@ def test_every_form_gives_the_same_pixels(form, caplog):
     for (image, mask), (true_image, true_mask) in zip(pairs, PAIRS, strict=True):
         np.testing.assert_array_equal(image, true_image, strict=True)
         np.testing.assert_array_equal(mask, true_mask, strict=True)
+
+
+def test_colour_masks_may_have_any_type_and_their_bands_first():
+    image, mask = PAIRS[0]
+    colours = TONES[mask]
+    _, pairs = read(
+        [(image, each) for each in (colours.astype(np.uint8), colours, torch.tensor(colours).permute(2, 0, 1))]
+    )
+    assert len(np.unique(pairs[0][1])) == 3
+    np.testing.assert_equal(pairs[1:], [pairs[0], pairs[0]])
+
+
+def test_tiny_measurements_are_no_black_image():
+    measured = np.random.default_rng(0).random((48, 64, 1), np.float32) / 1e6
+    _, [(image, _)] = read([(measured, PAIRS[0][1])])
+    np.testing.assert_array_equal(image, measured, strict=True)
 
 
 def test_floats_that_were_never_8_bit_stay_as_they_are():
@@ -116,9 +133,14 @@ def test_pairs_are_scored_as_their_folder_is(model, data):
     test_pairs = [scene(seed) for seed in range(20, 24)]
     expected = intarsia.evaluate(model, data, split="test")
     as_tensors = (FORMS["imagenet"](*pair) for pair in test_pairs)
-    for scores in (intarsia.evaluate(model, as_tensors), intarsia.evaluate(model, {"test": test_pairs}, split="test")):
-        np.testing.assert_array_equal(scores.confusion, expected.confusion)
+    between_levels = intarsia.open_dataset([((image + 0.2) / 255, mask) for image, mask in test_pairs])
+    for given in (as_tensors, between_levels, {"test": test_pairs}):
+        np.testing.assert_array_equal(intarsia.evaluate(model, given, split="test").confusion, expected.confusion)
     assert intarsia.evaluate(model, {"val": [PAIRS[0], *test_pairs]}).left_out == ["val/0"]
+    trained, validated, new = PAIRS[0], scene(16), test_pairs[0]
+    assert intarsia.evaluate(model, [trained, validated, new]).images == ["1", "2"]
+    with refused("split 'val'", "test"):
+        intarsia.evaluate(model, {"test": test_pairs})
     np.testing.assert_array_equal(model.predict(to_tensor(PAIRS[0][0])).mask, model.predict(PAIRS[0][0]).mask)
 
 
@@ -130,8 +152,18 @@ def test_masks_in_memory_are_scored_as_scikit_learn_does(model, tmp_path):
     predictions = list(model.predict([image for image, _ in PAIRS]))
     expected = jaccard_score(truth, np.ravel([each.mask for each in predictions]), average="macro")
     assert intarsia.score(predictions, PAIRS).miou == pytest.approx(expected)
-    with refused("2 predictions for 3 images"):
+    with refused("1 of the 3 images have no prediction: 2"):
         intarsia.score(guesses[:2], PAIRS)
+    with refused("more predictions than the 3 images"):
+        intarsia.score(itertools.cycle(guesses), PAIRS)
+
+
+def test_predictions_of_a_folders_files_are_scored_in_any_order(model, data):
+    predictions = list(model.predict(data / "images/val"))
+    expected = intarsia.evaluate(model, data).confusion
+    np.testing.assert_array_equal(intarsia.score(predictions[::-1], data).confusion, expected)
+    with refused("4 of the 4 images have no prediction"):
+        intarsia.score(predictions, data, split="test")
 
 
 def test_values_that_could_be_indices_or_the_training_masks_own_are_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import statistics
 import tomllib
@@ -10,6 +11,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import tifffile
+import torch
 from doubles import plan_for
 from helpers import TINY, make_dataset, refused, scene
 
@@ -79,7 +81,8 @@ def test_near_copies_and_groups_share_a_fold():
     pairs += [(image // 2 + 20, mask) for image, mask in pairs[:2]]
     plan = plan_for(pairs, **QUICK)
     patients = [0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 5, 6]
-    for groups in (patients, lambda name: patients[int(name)]):
+    by_name = {str(index): patient for index, patient in enumerate(patients)}
+    for groups in (patients, by_name, by_name.get, list(torch.tensor(patients))):
         folds = divide(plan, 5, groups)
         assert sorted(folds) == [["0", "5", "10"], ["1", "6", "11"], ["2", "7"], ["3", "8"], ["4", "9"]]
     assert any({"1", "10", "11", "0"} <= set(fold) for fold in divide(plan, 4, r"^(\d)"))
@@ -87,8 +90,10 @@ def test_near_copies_and_groups_share_a_fold():
         divide(plan, 6, patients)
     with refused("3 entries for 12"):
         divide(plan, 2, [1, 2, 3])
+    with refused("no entry", "1, 2"):
+        divide(plan, 2, {"0": 0})
     with refused("does not match"):
-        divide(plan, 2, "patient")
+        divide(plan, 2, re.compile("patient"))
 
 
 def test_a_stacks_pages_share_a_fold(tmp_path):

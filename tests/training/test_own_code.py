@@ -15,11 +15,13 @@ import intarsia
 from intarsia.classes import VOID, Classes
 from intarsia.models import own_module
 from intarsia.models.probing import as_network
+from intarsia.storage.checkpoint import Checkpoint
 from intarsia.training.given_module import GivenModule
 from intarsia.training.losses import OwnLoss
 
 PAIRS = [scene(seed) for seed in range(8)]
 DATA = {"train": PAIRS[:6], "val": PAIRS[6:]}
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 QUICK = {"classes": NAMES, "crop": 32, "scale": 1, "precision": "fp32", "learning_rate": 0.03, "epochs": 16}
 
 
@@ -87,7 +89,7 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
         model.load_into(Small(classes=4))
 
     image = scene(50, (37, 51))[0]
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    mean, std = torch.tensor(IMAGENET)[..., None, None]
     logits = model.load_into(Small())((to_tensor(image)[None] - mean) / std)["out"]
     np.testing.assert_array_equal(model.predict(image, scale=1).mask, logits[0].argmax(0))
 
@@ -104,8 +106,10 @@ def test_a_callback_stops_a_run_which_then_resumes_exactly(trained, tmp_path):
         intarsia.train(DATA, out=stopped, resume=True, model=Small())
     with refused("data has changed"):
         intarsia.train(DATA | {"val": [(image // 2, mask) for image, mask in DATA["val"]]}, resume=True, **own)
+    with refused("another normalisation"):
+        intarsia.train(DATA, resume=True, model=Small(), normalisation=(0, 1), **own)
     module = Small()
-    assert intarsia.train(DATA, resume=True, model=module, **own).finished
+    assert intarsia.train(DATA, resume=True, model=module, normalisation=IMAGENET, **own).finished
     torch.testing.assert_close(module.state_dict(), trained[1].state_dict(), atol=0, rtol=0)
 
 
@@ -122,6 +126,38 @@ def test_a_module_from_elsewhere_is_given_the_floats_of_its_dataset(convert):
     assert module.training
     if convert is to_tensor:
         assert intarsia.evaluate(module, PAIRS[:2], normalisation=(0, 1)).miou == pytest.approx(expected, abs=1e-3)
+
+
+def test_floats_are_never_normalised_twice():
+    module = Wrapped(lambda x: x)
+    pairs = [((to_tensor(image) - 0.4) / 0.3, mask) for image, mask in PAIRS[:2]]
+    expected = intarsia.evaluate(module, PAIRS[:2], normalisation=(0.4, 0.3)).miou
+    assert intarsia.evaluate(module, pairs, normalisation=(0.4, 0.3)).miou == pytest.approx(expected, abs=1e-3)
+    with refused("normalised already"):
+        intarsia.evaluate(module, [(2 * to_tensor(image) - 1, mask) for image, mask in PAIRS], normalisation=IMAGENET)
+
+
+def test_one_logit_takes_a_binary_loss(tmp_path):
+    binary = {split: [(image, mask == 1) for image, mask in pairs] for split, pairs in DATA.items()}
+    fields = QUICK | {"out": tmp_path / "run", "model": Wrapped(lambda x: x, outputs=1), "classes": None}
+    with refused("(N, 1, H, W)", "no gradient"):
+        intarsia.train(binary, loss=nn.CrossEntropyLoss(), **fields)
+    assert intarsia.train(binary, loss=nn.BCEWithLogitsLoss(), **fields | {"learning_rate": 0.3}).miou > 0.9
+    with torch.inference_mode(), refused("ends in a sigmoid"):
+        intarsia.evaluate(Wrapped(torch.sigmoid, outputs=1), binary)
+
+
+def test_tied_and_computed_weights_train_and_a_stopped_run_serves_its_latest(tmp_path):
+    tied = [nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 1)]
+    tied[1].weight = tied[0].weight
+    computed = nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 16, 1))
+    module = nn.Sequential(nn.Conv2d(3, 16, 1), *tied, computed, nn.Conv2d(16, 3, 1))
+    fields = QUICK | {"classes": None, "folds": 2, "epochs": 8, "normalisation": (torch.tensor(0.5), np.float32(0.25))}
+    run = intarsia.train(PAIRS[:4], out=tmp_path, model=module, callbacks=lambda update: update.done > 0.8, **fields)
+    latest = Checkpoint.read(tmp_path / "checkpoints/last.safetensors").groups["weights"]
+    assert (run.finished, len(run.folds.mious)) == (False, 2)
+    assert torch.equal(module[0].weight, latest["network.module.0.weight"])
+    assert intarsia.load(tmp_path / "folds/2").card.preprocessing.std == (63.75,) * 3
 
 
 def test_a_named_network_comes_out_as_a_module(model, data):
@@ -160,6 +196,7 @@ def test_what_a_module_takes_is_found_by_running_it(module, facts):
         (Wrapped(lambda x: x, kernel_size=5), ["no whole fraction"]),
         (nn.Conv2d(4, 3, 1), ["3 band", "RuntimeError"]),
         (Wrapped(lambda x: x).requires_grad_(False), ["cannot learn"]),
+        (Wrapped(lambda x: x.softmax(1)), ["ends in a softmax"]),
     ],
 )
 def test_a_module_that_cannot_work_is_refused_before_anything_is_written(module, words, tmp_path):

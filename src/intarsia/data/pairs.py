@@ -4,29 +4,36 @@ Each pair is asked for once, and is then kept in a temporary file. So every pass
 thread may read them, and they need not fit in memory.
 """
 
-import os
 import random
 import sys
-import tempfile
-import threading
-import weakref
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from intarsia.classes import Array
 from intarsia.data.sample import SPLIT_WORDS, SPLITS, Sample
 from intarsia.errors import FileError, IntarsiaError, unknown
-from intarsia.imaging.arrays import SCALINGS, Scaling, as_8_bit, raster_of, raw_mask_of
+from intarsia.imaging.arrays import (
+    SCALINGS,
+    Scaling,
+    as_8_bit,
+    fitting_scalings,
+    holds_floats,
+    kept_mask,
+    raster_of,
+    raw_mask_of,
+)
 from intarsia.imaging.masks import RawMask
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.write import plain_tiff_bytes
+from intarsia.utils.array_file import ArrayFile
 from intarsia.utils.console import log, track
 
 ROOT = Path("<pairs>")  # stands for the dataset's folder in messages
@@ -68,32 +75,84 @@ class PairSample(Sample):
         return Raster.of(self.pixels())
 
 
+@dataclass(frozen=True, slots=True)
+class _KeptImage:
+    """An image in the temporary file. Floats that came from an 8-bit image are kept as that, in a quarter of the room.
+
+    Args:
+        read: Reads what was kept.
+        scaling: Turns that back into the floats, if it is not what was given.
+    """
+
+    read: Callable[[], Array]
+    scaling: Scaling | None
+
+    def as_given(self) -> Array:
+        return self.scaling.apply(self.read()) if self.scaling else self.read()
+
+    def unscaled(self, scaling: Scaling | None) -> Array:
+        if scaling == self.scaling:
+            return self.read()
+        image = self.as_given()
+        pixels = scaling.undo(image) if scaling and self.scaling else None
+        return image if pixels is None else pixels
+
+    def for_8_bit_model(self, mean: Sequence[float], std: Sequence[float]) -> Array:
+        image = self.as_given()
+        return as_8_bit(image, mean, std) if image.dtype == np.float32 else image
+
+
 class Pairs:
     """A lasting copy of a program's pairs.
 
+    If all of their floats were scaled from 8-bit images in one way, they are read as those images, so that a model
+    trained on them predicts on image files too.
+
     Args:
         given: The pairs, or a dictionary of them by split.
-        dtype: The pixel type of the model that they are for. Without one, floats that were scaled from 8-bit images
-            are turned back into those, so that a model trained on them predicts on image files too.
 
     Attributes:
         samples: One for each pair, named by its split and its index, as in "val/3".
-        scalings: Those that all of the images may have come from, if they were given as floats.
+        has_floats: Whether any image was given as floats.
+        scaling: That one way, if there is one.
     """
 
-    def __init__(self, given: GivenPairs, dtype: str | None = None) -> None:
+    def __init__(self, given: GivenPairs) -> None:
         self.samples: list[Sample] = []
-        self.scalings = [] if dtype == "float32" else list(SCALINGS)
-        self._wants_8_bits = dtype == "uint8"
-        self._has_floats = False
-        self._lock = threading.Lock()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self.has_floats = False
+        self._file = ArrayFile()
+        self._images: list[_KeptImage] = []
+        self._scalings = list(SCALINGS)  # those that fit every image so far
         with _seeded():
             for split, items in _by_split(given).items():
                 self._add_all(items, split)
-        if not self._has_floats:
-            self.scalings = []
+        has_scaled_images = any(image.scaling for image in self._images)
+        self.scaling = self._scalings[0] if self._scalings and has_scaled_images else None
+        self._read_with(partial(_KeptImage.unscaled, scaling=self.scaling))
+
+    def for_model(self, dtype: str, mean: Sequence[float], std: Sequence[float]) -> Self:
+        """The same pairs, with their floats as a trained model takes them.
+
+        Args:
+            dtype: The model's pixel type.
+            mean: What it subtracts from each band.
+            std: What it then divides by.
+        """
+        suited = copy(self)
+        if dtype == "float32" and self.scaling:
+            suited._read_with(_KeptImage.as_given)
+        elif dtype == "uint8" and not self.scaling:
+            suited._read_with(partial(_KeptImage.for_8_bit_model, mean=mean, std=std))
+        return suited
+
+    def _read_with(self, convert: Callable[[_KeptImage], Array]) -> None:
+        """Settle what the samples' pixels are."""
+
+        def with_pixels(sample: Any, read: Callable[[], Array]) -> Sample:
+            return replace(sample, pixels=read, embedded=lambda: plain_tiff_bytes(read()))
+
+        readers = [partial(convert, image) for image in self._images]
+        self.samples = list(map(with_pixels, self.samples, readers))
 
     def _add_all(self, items: Any, split: str | None) -> None:
         prefix = f"{split}/" if split else ""
@@ -115,59 +174,30 @@ class Pairs:
             )
 
     def _add(self, item: Any, name: str, split: str | None) -> None:
+        self.has_floats |= holds_floats(_parts(item, name)[0])
         image, mask = _unpack(item, name)
-        checksum = _checksum(image, mask)
-        scaling = None
-        if image.dtype == np.float32:
-            self._has_floats = True
-            self.scalings = [each for each in self.scalings if each.undo(image) is not None]
-            scaling = self.scalings[0] if self.scalings else None
-        kept = scaling.undo(image) if scaling else None  # a quarter of the size
-        read_image = partial(self._image, self._keep(image if kept is None else kept), scaling)
-        read_values = self._keep(mask.values)
-        blank = replace(mask, values=np.empty(0), see_through=None)
+        self._images.append(self._keep(image))
         sample = PairSample(
             name=name,
             image=ROOT / "images" / name,
             annotation=ROOT / "masks" / name,
             split=split,
             given_split=split,
-            draw=lambda: replace(blank, values=read_values()),
-            embedded=lambda: plain_tiff_bytes(read_image()),
-            pixels=read_image,
+            draw=kept_mask(mask, self._file),
+            pixels=self._images[-1].as_given,
             size=image.shape[:2],
-            checksum=checksum,
+            checksum=_checksum(image, mask),
         )
         self.samples.append(sample)
 
-    def _image(self, read: Callable[[], Array], kept_with: Scaling | None) -> Array:
-        """One image. Whether it is 8-bit was not settled until all of them had been seen."""
-        image = read()
-        scaling = self.scalings[0] if self.scalings else None
-        if kept_with and kept_with != scaling:
-            image = kept_with.apply(image)
-        if image.dtype == np.float32 and (scaling or self._wants_8_bits):
-            pixels = as_8_bit(image, self.scalings)
-            return image if pixels is None else pixels
-        return image
-
-    def _keep(self, values: Array) -> Callable[[], Array]:
-        """Write an array to the file, and give the function that reads it back."""
-        try:
-            start = self._file.seek(0, os.SEEK_END)
-            self._file.write(np.ascontiguousarray(values).data)
-            self._file.flush()
-        except OSError as error:
-            cause = f"cannot hold a copy of the pairs: {error.strerror}. Set TMPDIR to a folder with more room."
-            raise FileError(tempfile.gettempdir(), cause) from None
-        return partial(self._read, start, values.shape, values.dtype)
-
-    def _read(self, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        values = np.empty(shape, dtype)
-        with self._lock:
-            self._file.seek(start)
-            self._file.readinto(values.data)
-        return values
+    def _keep(self, image: Array) -> _KeptImage:
+        if image.dtype == np.float32:
+            fitting = fitting_scalings(image)
+            self._scalings = [scaling for scaling in self._scalings if scaling in fitting]
+            if fitting:
+                likeliest = next(iter(fitting))
+                return _KeptImage(self._file.keep(fitting[likeliest]), likeliest)
+        return _KeptImage(self._file.keep(image), scaling=None)
 
 
 def _by_split(given: Any) -> dict[str | None, Any]:
@@ -195,16 +225,22 @@ def _is_stream(items: object) -> bool:
     return torch is not None and isinstance(items, torch.utils.data.IterableDataset)
 
 
-def _unpack(item: Any, name: str) -> tuple[Array, RawMask]:
-    """An item's (H, W, bands) pixels and its mask."""
+def _parts(item: Any, name: str) -> Sequence[Any]:
+    """An item's image and its mask, as they were given."""
     if isinstance(item, Mapping):
         item = next(((item[image], item[mask]) for image, mask in ITEM_KEYS if image in item and mask in item), None)
     if not isinstance(item, tuple | list) or len(item) != 2:
         cause = 'is not an (image, mask) pair, or a dictionary with "image" and "mask". Two lists are joined by `zip`.'
         raise FileError(ROOT / name, cause)
-    mask = raw_mask_of(item[1], str(ROOT / "masks" / name))
+    return item
+
+
+def _unpack(item: Any, name: str) -> tuple[Array, RawMask]:
+    """An item's (H, W, bands) pixels and its mask."""
+    given_image, given_mask = _parts(item, name)
+    mask = raw_mask_of(given_mask, str(ROOT / "masks" / name))
     size = mask.values.shape
-    raster = raster_of(item[0], str(ROOT / "images" / name), size=size)
+    raster = raster_of(given_image, str(ROOT / "images" / name), size=size)
     if raster.pixels.shape[:2] != size:
         cause = f"has an image of the shape {raster.pixels.shape}, and a mask of {size}. Give both at one size."
         raise FileError(ROOT / name, cause)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from intarsia.data.dataset import Data, Dataset
-from intarsia.data.pairs import Pairs
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.evaluation.comparison import Comparison
 from intarsia.evaluation.evaluator import Evaluator, model_evaluator
@@ -69,7 +68,7 @@ def evaluate(
         engine: `onnxruntime`, `openvino` or `torch`.
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
         options: For another project's checkpoint, as for `load`. Its classes take their names from the data.
-        normalisation: The mean and the standard deviation of the input of a module that was trained elsewhere.
+        normalisation: The mean and the standard deviation of the input of a module.
         **data_options: `format`, `classes` and `void`, as for `open_dataset`.
     """
     settings = PredictOptions(
@@ -211,10 +210,7 @@ def _open_split(
     data: Data, split: str, models: Sequence[Model], data_options: dict[str, Any]
 ) -> tuple[Dataset, Selection]:
     """Open the data as the models' own data was read, and choose the images to score."""
-    if models and not isinstance(data, str | os.PathLike | Dataset | Pairs):
-        data = Pairs(data, dtype=models[0].card.preprocessing.dtype)
-    stored_provenances = [(model.card.provenance, model.file) for model in models]
-    dataset, provenances = open_for_models(data, stored_provenances, **data_options)
+    dataset, provenances = open_for_models(data, [(model.card, model.file) for model in models], **data_options)
     dataset.require_valid(split)
     selection = Selection.of(dataset, split, provenances)
     if selection.validated_on is not None:  # the images of any split may be read

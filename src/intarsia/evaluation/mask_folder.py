@@ -1,6 +1,7 @@
 """Predictions that any tool made, as mask files or as arrays: what the values in them mean."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,14 +14,15 @@ from intarsia.classes import VOID, Array, Classes, default_colour, pack, voc_col
 from intarsia.data.dataset import CHUNK, Dataset, raise_errors
 from intarsia.data.labels.mapping import UNKNOWN, LabelMapping
 from intarsia.data.sample import Problem, Sample
-from intarsia.errors import FileError, IntarsiaError, require_choice
+from intarsia.errors import FileError, IntarsiaError, list_some, require_choice
 from intarsia.evaluation.evaluator import Evaluator
 from intarsia.evaluation.mask_files import PredictedMask, find_predicted_masks
-from intarsia.imaging.arrays import raw_mask_of
+from intarsia.imaging.arrays import kept_mask, raw_mask_of
 from intarsia.imaging.masks import NAMES_KEY, MaskValues, RawMask
 from intarsia.imaging.read import open_image
 from intarsia.inference.prediction import Prediction
 from intarsia.inference.writers import MASK_VALUES
+from intarsia.utils.array_file import ArrayFile
 from intarsia.utils.parallel import or_error, thread_map
 
 PREDICTIONS = Path("<predictions>")  # stands for the folder, in messages about arrays
@@ -53,28 +55,39 @@ def array_evaluator(
     """Make an evaluator of predicted masks that a program holds.
 
     Args:
-        predictions: A mask or a `Prediction` for each sample, in their order.
+        predictions: A mask or a `Prediction` for each sample, in their order. A `Prediction` of one of the dataset's
+            files counts for that file, wherever it comes.
         dataset: The dataset that holds the truth.
         samples: The samples to score.
         mask_values: `index` or `dataset`, for what the masks hold. By default it is inferred.
     """
     if not isinstance(predictions, Iterable):
         raise IntarsiaError("The predictions are a folder of masks, or a sequence with a mask for each image.")
-    masks: list[RawMask] = []
-    files = []
+    kept = ArrayFile()  # a lazy iterator may give more masks than memory holds
+    by_file = {(os.path.abspath(sample.image), sample.page): sample for sample in dataset.samples}
+    readers: dict[str, Callable[[], RawMask]] = {}
+    files = {}
     names: tuple[str, ...] = ()
     for index, given in enumerate(predictions):
-        files.append(PREDICTIONS / str(index))
+        if index == len(samples):
+            raise IntarsiaError(f"There are more predictions than the {len(samples)} images. Give one for each.")
+        sample = samples[index]
+        mask = given
         if isinstance(given, Prediction):
+            sample = by_file.get((os.path.abspath(given.name), given.page), sample)
+            mask = given.mask
             names = given.classes.names
-        masks.append(raw_mask_of(given.mask if isinstance(given, Prediction) else given, str(files[-1])))
-    if len(masks) != len(samples):
-        raise IntarsiaError(f"There are {len(masks)} predictions for {len(samples)} images. Give one for each.")
+        files[sample.name] = PREDICTIONS / str(index)
+        readers[sample.name] = kept_mask(raw_mask_of(mask, str(files[sample.name])), kept)
+    missing = [sample.name for sample in samples if sample.name not in readers]
+    if missing:
+        raise IntarsiaError(f"{len(missing)} of the {len(samples)} images have no prediction: {list_some(missing)}.")
 
-    mapping = _choose_mapping(lambda: [mask.census() for mask in masks], files, names, dataset, mask_values)
-    mask_of = {sample.name: mask for sample, mask in zip(samples, masks, strict=True)}
-    file_of = dict(zip(mask_of, files, strict=True))
-    return _evaluator_of(lambda sample: mask_of[sample.name], file_of, mapping, dataset, samples)
+    def read_values() -> list[MaskValues]:
+        return [read().census() for read in readers.values()]
+
+    mapping = _choose_mapping(read_values, list(files.values()), names, dataset, mask_values)
+    return _evaluator_of(lambda sample: readers[sample.name](), files, mapping, dataset, samples)
 
 
 def _evaluator_of(

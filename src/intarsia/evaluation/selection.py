@@ -59,14 +59,16 @@ class Selection:
         split = SPLIT_WORDS.get(split, split)
         trained_on = frozenset[str]().union(*(provenance.trained_on for provenance in provenances))
         chosen_on = frozenset[str]().union(*(provenance.validated_on for provenance in provenances))
-        if split in ("train", "val") and "val" not in dataset.splits and trained_on:
+        is_undivided = dataset.pairs and not dataset.splits  # a program gives just the pairs to score
+        candidates = [sample for sample in dataset.samples if sample.split != "test"]
+        if split in ("train", "val") and "val" not in dataset.splits and trained_on and candidates:
             # Training divided these images itself, and only their digests tell which side each was on.
-            candidates = [sample for sample in dataset.samples if sample.split != "test"]
             validated_on = chosen_on
-            if split == "val" and not _has_any(candidates, validated_on):
+            if split == "val" and not _has_any(candidates, chosen_on):
                 return cls._without_validation(dataset.root, candidates, trained_on)
+            if split == "val" and is_undivided:  # the new pairs count too
+                validated_on = None
         else:
-            is_undivided = dataset.pairs and not dataset.splits  # a program gives just the pairs to score
             candidates = dataset.select("all" if is_undivided and split in SPLITS else split)
             validated_on = None
         return cls(

@@ -90,7 +90,7 @@ def export(
     card = replace(card, end_to_end_scale=_end_to_end_scale(card, end_to_end, scale))
     dataset = None
     if data is not None:
-        dataset, provenances = open_for_models(data, [(card.provenance, file)], **data_options)
+        dataset, provenances = open_for_models(data, [(card, file)], **data_options)
     content = onnx_bytes(card, module.state_dict()) if module and is_checkpoint(file) else _network_bytes(file, card)
     result = ExportResult(out, _agreement_with(module, card, content, dataset, out) if module else None)
 

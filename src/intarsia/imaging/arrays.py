@@ -1,7 +1,7 @@
 """Images and masks that a program holds: NumPy arrays, torch tensors and PIL images. torch is never imported."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from intarsia.imaging.masks import RawMask, as_raw_mask
 from intarsia.imaging.npy import NUMBER_KINDS, mask_bands
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.read import orientation_of, picture_values, require_size, upright
+from intarsia.utils.array_file import ArrayFile
 
 USUAL_BANDS = 4
 FEWEST_COLUMNS = 16  # an array of 4 rows or fewer with so many bands is an image with its bands first
@@ -39,41 +40,66 @@ class Scaling:
         """
         return ((pixels / 255 - self.mean) / self.std).astype(np.float32)
 
-    def undo(self, floats: Array, tolerance: float = ROUNDING) -> Array | None:
+    def undo(self, floats: Array) -> Array | None:
         """The 8-bit image that gives some floats, or None if there is none.
 
         Args:
             floats: (H, W, bands) float32.
-            tolerance: How far a value may lie from a whole level.
         """
         if len(self.mean) not in (1, floats.shape[2]):
             return None
-        levels = (floats * np.array(self.std, np.float32) + np.array(self.mean, np.float32)) * 255
+        offsets = floats * (255 * np.array(self.std, np.float32))
+        levels = offsets + 255 * np.array(self.mean, np.float32)
         whole = np.rint(levels).clip(0, 255)
+        tolerance = ROUNDING * min(1, np.abs(offsets).max())  # or tiny measurements would pass for a black image
         return whole.astype(np.uint8) if np.abs(levels - whole).max() <= tolerance else None
 
 
-ZERO_TO_ONE = Scaling(mean=(0,), std=(1,))
 SCALINGS = (
-    ZERO_TO_ONE,
+    Scaling(mean=(0.5,), std=(0.5,)),  # from -1 to 1. It comes first, since a bright image of it fits the next too.
+    Scaling(mean=(0,), std=(1,)),  # from 0 to 1
     Scaling(mean=(0,), std=(1 / 255,)),  # from 0 to 255
-    Scaling(mean=(0.5,), std=(0.5,)),  # from -1 to 1
     Scaling(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),  # ImageNet's
 )
 
 
-def as_8_bit(floats: Array, scalings: Iterable[Scaling] = SCALINGS) -> Array | None:
-    """Floats for a model of 8-bit images: the picture that they were scaled from, or None if that is unclear.
+def fitting_scalings(floats: Array, scalings: Iterable[Scaling] = SCALINGS) -> dict[Scaling, Array]:
+    """Each scaling by which some floats can have come from an 8-bit image, and that image.
 
     Args:
         floats: (H, W, bands) float32.
         scalings: Those to try, in order.
     """
-    for scaling in scalings:
-        pixels = scaling.undo(floats)
-        if pixels is not None:
-            return pixels
-    return ZERO_TO_ONE.undo(floats, tolerance=0.5)  # resizing or jitter leaves values between the levels
+    middle_row = floats[len(floats) // 2, None]  # it rules most of them out, at little cost
+    undone = {scaling: scaling.undo(floats) for scaling in scalings if scaling.undo(middle_row) is not None}
+    return {scaling: pixels for scaling, pixels in undone.items() if pixels is not None}
+
+
+def as_8_bit(floats: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
+    """Floats for a model of 8-bit images: the picture that they were scaled from, or themselves if that is unclear.
+
+    Args:
+        floats: (H, W, bands) float32.
+        mean: What the model subtracts from each band. A program may have normalised the floats in just that way.
+        std: What it then divides by.
+    """
+    own = Scaling(tuple(np.divide(mean, 255)), tuple(np.divide(std, 255)))
+    fitting = fitting_scalings(floats, [own, *SCALINGS])
+    if fitting:
+        return next(iter(fitting.values()))
+    levels = np.rint(255 * floats)  # resizing or jitter leaves values between the levels
+    return levels.astype(np.uint8) if 0 <= levels.min() <= levels.max() <= 255 else floats
+
+
+def holds_floats(image: Any) -> bool:
+    """Whether an image is an array or a tensor of floats.
+
+    Args:
+        image: An array, a tensor or a PIL image.
+    """
+    if is_tensor(image):
+        return image.is_floating_point()
+    return isinstance(image, np.ndarray) and image.dtype.kind == "f"
 
 
 def is_tensor(value: object) -> bool:
@@ -105,27 +131,32 @@ def decoded(value: Any, name: str) -> tuple[Array, Array | None]:
     return value, None
 
 
-def raster_of(image: Any, name: str, *, size: tuple[int, ...] | None = None) -> Raster:
-    """An image's pixels. Its bands may come first or last, and are the axis that `size` or their fewness shows.
+def raster_of(image: Any, name: str, *, size: tuple[int, ...] | None = None, bands: int | None = None) -> Raster:
+    """An image's pixels. Its bands may come first or last.
 
     Args:
         image: An array, a tensor or a PIL image.
         name: What messages call it.
         size: Its height and width, if they are known.
+        bands: How many bands it should have, if that is known.
     """
     if isinstance(image, Image.Image) and image.mode == "RGBA":
         image = image.convert("RGB")
     values, palette = decoded(image, name)
-    if values.ndim == 3:
-        fits_bands_first = values.shape[1:] == size
-        fits_bands_last = values.shape[:2] == size
-        if fits_bands_first == fits_bands_last:
-            first, _, last = values.shape
-            fits_bands_first = first <= last if is_tensor(image) else first <= USUAL_BANDS < FEWEST_COLUMNS <= last
-        if fits_bands_first and not isinstance(image, Image.Image):
-            values = values.transpose(1, 2, 0)
+    if values.ndim == 3 and not isinstance(image, Image.Image) and _has_bands_first(image, size, bands):
+        values = values.transpose(1, 2, 0)
     require_size(name, *values.shape)
     return Raster.of(np.ascontiguousarray(values), palette)
+
+
+def _has_bands_first(image: Any, size: tuple[int, ...] | None, bands: int | None) -> bool:
+    """What is known of the image decides, and failing that, the bands are the axis that is short."""
+    first, middle, last = image.shape
+    fits_first = (middle, last) == size or first == bands
+    fits_last = (first, middle) == size or last == bands
+    if fits_first != fits_last:
+        return fits_first
+    return first <= last if is_tensor(image) else first <= USUAL_BANDS and last >= FEWEST_COLUMNS
 
 
 def raw_mask_of(mask: Any, name: str) -> RawMask:
@@ -139,7 +170,20 @@ def raw_mask_of(mask: Any, name: str) -> RawMask:
     if values.dtype.kind == "f" and (np.nan_to_num(values) % 1).any():
         cause = "holds fractions, not class numbers. A mask must not be scaled, as ToTensor does, or interpolated."
         raise FileError(name, cause)
-    values = mask_bands(values.astype(np.uint8) if values.dtype == bool else values, name)
-    if values.dtype.kind in "iu" and 0 <= values.min() <= values.max() <= 255:
+    if 0 <= values.min() <= values.max() <= 255:
         values = values.astype(np.uint8)
-    return as_raw_mask(values, name, palette)
+    if values.ndim == 3 and len(values) == 3 and values.shape[2] > USUAL_BANDS:  # colours, with their bands first
+        values = values.transpose(1, 2, 0)
+    return as_raw_mask(mask_bands(values, name), name, palette)
+
+
+def kept_mask(mask: RawMask, file: ArrayFile) -> Callable[[], RawMask]:
+    """Move a mask out of memory, and give the function that reads it back.
+
+    Args:
+        mask: What `raw_mask_of` gave.
+        file: Takes its values.
+    """
+    read_values = file.keep(mask.values)
+    blank = replace(mask, values=np.empty(0), see_through=None)
+    return lambda: replace(blank, values=read_values())

@@ -13,7 +13,7 @@ from PIL import Image
 from intarsia.classes import Array
 from intarsia.data.label_files import find_masks, without_predictions
 from intarsia.errors import FileError, IntarsiaError, list_some
-from intarsia.imaging.arrays import SCALINGS, Scaling, as_8_bit, is_tensor, raster_of
+from intarsia.imaging.arrays import as_8_bit, is_tensor, raster_of
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.read import (
     count_pages,
@@ -200,12 +200,10 @@ def load_source(source: Any, preprocessing: Preprocessing | None = None) -> tupl
 
 def _array_raster(array: Any, name: str, preprocessing: Preprocessing | None) -> Raster:
     """For a model of 8-bit images, floats are turned back into the picture that they were scaled from."""
-    raster = raster_of(array, name)
-    if preprocessing is None or preprocessing.dtype != "uint8" or raster.pixels.dtype != np.float32:
-        return raster
-    own = Scaling(tuple(np.divide(preprocessing.mean, 255)), tuple(np.divide(preprocessing.std, 255)))
-    pixels = as_8_bit(raster.pixels, [own, *SCALINGS])
-    return raster if pixels is None else replace(raster, pixels=pixels)
+    raster = raster_of(array, name, bands=preprocessing.bands if preprocessing else None)
+    if preprocessing and preprocessing.dtype == "uint8" and raster.pixels.dtype == np.float32:
+        return replace(raster, pixels=as_8_bit(raster.pixels, preprocessing.mean, preprocessing.std))
+    return raster
 
 
 def synthetic_image(preprocessing: Preprocessing, shape: tuple[int, int]) -> Array:

@@ -6,20 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from intarsia.classes import Classes, default_colour
 from intarsia.data.class_tables.entries import generated_name
 from intarsia.data.dataset import Data, Dataset, open_dataset, raise_errors
+from intarsia.data.pairs import Pairs
 from intarsia.data.survey import survey_images
 from intarsia.errors import IntarsiaError, list_some
+from intarsia.imaging.arrays import Scaling
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.predictor import Model
 from intarsia.models.base import IMAGENET_MEAN, IMAGENET_STD, Network, NormalisedNetwork
 from intarsia.models.own_module import ModuleLayout, OwnModule
-from intarsia.models.probing import as_network, own_copy, unwrapped
+from intarsia.models.probing import as_network, odd_multiples, own_copy, require_logits, unwrapped
 from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.checkpoint import read_network, read_weights
+from intarsia.storage.recall import open_for_models
 from intarsia.storage.run_folder import RunFolder
 from intarsia.utils.console import log
 from intarsia.utils.devices import choose_device
@@ -114,14 +118,15 @@ def normalised_for_module(
     is_8_bit = preprocessing.dtype == "uint8"
     unit = 255 if is_8_bit else 1
     known = earlier.preprocessing if earlier else None
+    pairs = dataset.pairs if dataset.pairs and dataset.pairs.has_floats else None
     if given is not None:
         mean, std = _per_band(given, bands)
+        if pairs and _is_applied(Scaling(tuple(mean), tuple(std)), pairs):
+            mean, std = _per_band((0, 1), bands)
     elif known and (known.bands, known.dtype) == (bands, preprocessing.dtype):
         return replace(preprocessing, mean=known.mean, std=known.std)
-    elif dataset.pairs and dataset.pairs.scalings:
-        mean, std = _per_band((dataset.pairs.scalings[0].mean, dataset.pairs.scalings[0].std), bands)
-    elif dataset.pairs and preprocessing.dtype == "float32":
-        mean, std = _per_band((0, 1), bands)
+    elif pairs:
+        mean, std = _per_band((pairs.scaling.mean, pairs.scaling.std) if pairs.scaling else (0, 1), bands)
     elif is_8_bit and bands in (1, 3):
         mean, std = (np.reshape(values, (bands, -1)).mean(axis=1) for values in (IMAGENET_MEAN, IMAGENET_STD))
     else:
@@ -129,6 +134,21 @@ def normalised_for_module(
     pixels = "pixels / 255" if is_8_bit else "pixels"
     log.info("The module is given (%s - %s) / %s.", pixels, mean.round(4).tolist(), std.round(4).tolist())
     return replace(preprocessing, mean=tuple((unit * mean).tolist()), std=tuple((unit * std).tolist()))
+
+
+def _is_applied(given: Scaling, pairs: Pairs) -> bool:
+    """Whether the floats that the module's model reads have had a normalisation already, so need it no more."""
+    found = pairs.scaling
+    if found is None:
+        image = pairs.samples[0].read_raster().pixels
+        return image.dtype == np.float32 and given.undo(image) is not None
+    is_same = np.allclose(found.mean, given.mean) and np.allclose(found.std, given.std)
+    if any(found.mean) and not is_same:
+        raise IntarsiaError(
+            f"The pairs are normalised already, with the mean {found.mean} and the deviation {found.std}. "
+            "Leave out `normalisation`, and the module gets them as they are. Or give it images from 0 to 1."
+        )
+    return False  # they are read as 8-bit images
 
 
 def _per_band(normalisation: Normalisation, bands: int) -> tuple[np.ndarray, np.ndarray]:
@@ -172,13 +192,25 @@ def module_as_model(
         The model, and the data, which has been opened if the model had to be fitted to it.
     """
     card = card_of(module)
-    if card is None or normalisation is not None:
+    network = _network_of(module, card) if card else None
+    if card is None or network is None:
         dataset = open_dataset(data, **options)
         return _model_for_data(module, dataset, normalisation, device), dataset
+    if normalisation is not None:
+        data, _ = open_for_models(data, [(card, None)], **options)
+        card = replace(card, preprocessing=normalised_for_module(card.preprocessing, data, normalisation))
+    return _model_of(network, card, device), data
+
+
+def _network_of(module: nn.Module, card: Card) -> Network | None:
+    """A copy of a module that holds a model's weights. None if it has been given a head for other classes since."""
+    bands = card.preprocessing.bands
     network: Any = own_copy(module)
     if card.model == OWN_MODULE:
-        network = OwnModule(network, ModuleLayout(**card.options), card.preprocessing.bands)
-    return _model_of(network, card, device), data
+        network = OwnModule(network, ModuleLayout(**card.options), bands).eval()
+    with torch.no_grad():
+        logits = network.logits(torch.zeros(1, bands, *odd_multiples(network.output_stride)))[0]
+    return network if logits.shape[1] == card.outputs else None
 
 
 def _model_for_data(
@@ -191,6 +223,8 @@ def _model_for_data(
     bands = survey.bands
     network = as_network(module, bands, size=survey.facts[0].shape)
     layout = network.layout
+    if layout.outputs == 1:  # among several probabilities, the likeliest class is still the right one
+        require_logits(network)
 
     classes = dataset.classes
     if not classes.named and layout.classes > len(classes):  # the masks need not show every class
@@ -201,7 +235,7 @@ def _model_for_data(
 
     unit = 255.0 if survey.dtype == "uint8" else 1.0
     plain = Preprocessing(bands, survey.dtype, (0.0,) * bands, (unit,) * bands, scale=1, multiple=layout.multiple)
-    preprocessing = normalised_for_module(plain, dataset, normalisation)
+    preprocessing = normalised_for_module(plain, dataset, normalisation, card_of(module))
     return _model_of(network, Card(OWN_MODULE, network.options, layout.stride, classes, preprocessing), device)
 
 

@@ -142,10 +142,8 @@ def logits_among(output: Any) -> list[Tensor]:
         output: A tensor, a sequence that begins with one, or a dictionary with one of `MAIN_KEYS` or only one value.
     """
     if isinstance(output, Mapping):
-        main = [output[key] for key in MAIN_KEYS if key in output] or (
-            list(output.values()) if len(output) == 1 else []
-        )
-        parts = main and [main[0], *(output.get(key) for key in AUXILIARY_KEYS)]
+        main_keys = [key for key in output if key in MAIN_KEYS or len(output) == 1]
+        parts = [output.get(key) for key in (main_keys[0], *AUXILIARY_KEYS)] if main_keys else []
     else:
         parts = list(output) if isinstance(output, tuple | list) else [output]
     if not parts or not isinstance(parts[0], Tensor) or parts[0].ndim != 4 or not parts[0].is_floating_point():

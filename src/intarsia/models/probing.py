@@ -61,6 +61,22 @@ def as_network(module: nn.Module, channels: int, size: tuple[int, int] | None = 
     return OwnModule(module, layout, channels)
 
 
+def require_logits(network: OwnModule) -> None:
+    """Refuse a module that gives probabilities. A loss would hardly learn from them, and none is below zero.
+
+    Args:
+        network: What `as_network` gave.
+    """
+    layout = network.layout
+    shape = layout.size or odd_multiples(layout.multiple)
+    with torch.inference_mode(False), torch.enable_grad():  # only autograd can tell which operation came last
+        images = torch.zeros(1, network.channels, *shape, requires_grad=True)
+        last_step = logits_among(copy.deepcopy(network.module)(images.clone()))[0].grad_fn
+    for function in ("Sigmoid", "Softmax"):
+        if last_step and last_step.name().startswith(function):
+            raise IntarsiaError(f"{layout.name} ends in a {function.lower()}. Leave that out, so that it gives logits.")
+
+
 def odd_multiples(multiple: int) -> tuple[int, int]:
     """A small height and width that are multiples of a number, but not of twice that.
 

@@ -11,22 +11,22 @@ from intarsia.data.dataset import Data, Dataset, open_dataset, read_dataset
 from intarsia.data.digests import read_digests
 from intarsia.data.manifest.description import root_of
 from intarsia.data.options import DataOptions
-from intarsia.data.pairs import ROOT
+from intarsia.data.pairs import ROOT, Pairs
 from intarsia.data.sample import Sample
 from intarsia.data.splits.lists import read_list
-from intarsia.storage.card import Card
+from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.provenance import Provenance
 from intarsia.storage.run_folder import RunFolder
 
-Remembered = tuple[Provenance, Path | None]  # a model's provenance, and the file that the model was read from
+Remembered = tuple[Card, Path | None]  # a model's card, and the file that the model was read from
 
 
 def open_for_models(data: Data, models: Sequence[Remembered], **data_options: Any) -> tuple[Dataset, list[Provenance]]:
     """Read a dataset as the models' own data was read, as far as that applies to it.
 
     Args:
-        data: A folder, or a dataset that is already open.
-        models: Each model's provenance and file.
+        data: What `open_dataset` takes.
+        models: Each model's card and file.
         **data_options: `format`, `classes` and `void`, which override what the models remember.
 
     Returns:
@@ -39,15 +39,26 @@ def open_for_models(data: Data, models: Sequence[Remembered], **data_options: An
     else:
         root = root_of(data) if isinstance(data, str | os.PathLike) else ROOT
 
-    for provenance, file in models:
-        run = _version_1_run(provenance, file, root)
+    for card, file in models:
+        run = _version_1_run(card.provenance, file, root)
         if run is not None:
             options = options.over(_version_1_options(run))
 
-    conventions = [provenance.convention for provenance, _ in models]
+    conventions = [card.provenance.convention for card, _ in models]
     dataset = read_dataset(data, options, conventions)
-    provenances = [with_known_images(provenance, file, dataset) for provenance, file in models]
+    if dataset.pairs and models:
+        first_card, _ = models[0]
+        dataset = _with_floats_for(first_card.preprocessing, dataset, dataset.pairs)
+    provenances = [with_known_images(card.provenance, file, dataset) for card, file in models]
     return dataset, provenances
+
+
+def _with_floats_for(preprocessing: Preprocessing, dataset: Dataset, pairs: Pairs) -> Dataset:
+    """The same dataset, with its floats as a model takes them."""
+    suited = pairs.for_model(preprocessing.dtype, preprocessing.mean, preprocessing.std)
+    by_name = {sample.name: sample for sample in suited.samples}
+    samples = [replace(by_name[sample.name], split=sample.split) for sample in dataset.samples]
+    return replace(dataset, samples=samples, pairs=suited)
 
 
 def open_for_resuming(data: Data, run: RunFolder, record: dict[str, Any], **data_options: Any) -> Dataset:

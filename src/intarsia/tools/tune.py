@@ -121,7 +121,7 @@ def tune(
     if untuned.background_in(loaded.classes) is None:
         raise IntarsiaError("The model has no background, so every image has objects. Name one with --background.")
 
-    dataset, (provenance,) = open_for_models(data, [(loaded.card.provenance, file)], **data_options)
+    dataset, (provenance,) = open_for_models(data, [(loaded.card, file)], **data_options)
     has_test_split = "test" in dataset.splits
     dataset, digests = tuning_images(dataset, provenance, None if good is None else Path(good))
     samples = dataset.samples

@@ -51,7 +51,8 @@ class Callbacks:
         has_stopped: Whether any of them has asked to stop.
     """
 
-    def __init__(self, functions: Callback | Iterable[Callback], fold: int | None = None) -> None:
+    def __init__(self, functions: Callback | Iterable[Callback] | None, fold: int | None = None) -> None:
+        functions = functions or ()
         self.functions = list(functions) if isinstance(functions, Iterable) else [functions]
         if not all(map(callable, self.functions)):
             raise IntarsiaError("callbacks are functions, each of which is called with the training's progress.")

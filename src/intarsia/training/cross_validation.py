@@ -82,14 +82,9 @@ def _score_folds(
 
 def _starting_module(plan: Plan) -> GivenModule | None:
     """The run's own copy, since the one that is given to a resumed run may have been trained meanwhile."""
+    assert plan.division
     network = plan.module.network
-    if not isinstance(network, OwnModule):
-        return None
-    preprocessing = plan.card.preprocessing
-    unit = 255 if preprocessing.dtype == "uint8" else 1
-    mean = [value / unit for value in preprocessing.mean]
-    std = [value / unit for value in preprocessing.std]
-    return GivenModule(network.module, (mean, std))
+    return GivenModule(network.module, plan.division.normalisation) if isinstance(network, OwnModule) else None
 
 
 def _train_fold(fold: Request, dataset: Dataset, process_group: ProcessGroup, run_job: Callable[..., Run]) -> bool:

@@ -12,6 +12,7 @@ from torch import distributed, nn
 
 from intarsia.classes import Array
 from intarsia.errors import IntarsiaError
+from intarsia.models.own_module import OwnModule
 
 Result = TypeVar("Result")
 LONGEST_WAIT = timedelta(hours=6)  # the other ranks wait while rank 0 cross-validates and teaches
@@ -104,7 +105,8 @@ class ProcessGroup:
         if self.world_size == 1:
             return module
         device_ids = [self.device] if self.device.type == "cuda" else None
-        return nn.parallel.DistributedDataParallel(module, device_ids)
+        may_have_unused = any(isinstance(layer, OwnModule) for layer in module.modules())
+        return nn.parallel.DistributedDataParallel(module, device_ids, find_unused_parameters=may_have_unused)
 
 
 @contextmanager

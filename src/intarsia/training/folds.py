@@ -1,18 +1,19 @@
 """`--folds`: dividing the labelled images for cross-validation, and its scores."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from intarsia.classes import Array
 from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
-from intarsia.errors import FileError, IntarsiaError
+from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.evaluation.metrics import Scores
+from intarsia.imaging.arrays import is_tensor
 from intarsia.training.few_labels.findings import Estimate
 from intarsia.training.few_labels.trials import make_folds, pooled
 from intarsia.training.plan import Plan
@@ -22,8 +23,9 @@ from intarsia.utils.notebook import html_table
 
 SCORES_FILE = "scores.json"
 
-# A pattern whose first match in an image's name is its group, a function of that name, or each image's group.
-Groups = str | Callable[[str], Hashable] | Sequence[Hashable] | Array
+# A pattern whose first match in an image's name is its group, a function or a dictionary of that name, or each
+# image's group.
+Groups = str | re.Pattern[str] | Callable[[str], Hashable] | Mapping[str, Hashable] | Sequence[Hashable] | Array
 
 
 def divide(plan: Plan, count: int, groups: Groups | None) -> list[list[str]]:
@@ -53,17 +55,25 @@ def _stack_keys(samples: Sequence[Sample], count: int) -> list[Hashable]:
 
 
 def _group_keys(samples: Sequence[Sample], groups: Groups) -> list[Hashable]:
-    if isinstance(groups, str):
-        return [_first_match(groups, sample.name) for sample in samples]
-    if callable(groups):
-        return [groups(sample.name) for sample in samples]
-    keys = groups.tolist() if hasattr(groups, "tolist") else list(groups)  # tensors are hashed by identity
-    if len(keys) != len(samples):
-        raise IntarsiaError(f"groups has {len(keys)} entries for {len(samples)} training images.")
-    return keys
+    names = [sample.name for sample in samples]
+    keys: list[Any]
+    if isinstance(groups, str | re.Pattern):
+        keys = [_first_match(groups, name) for name in names]
+    elif isinstance(groups, Mapping):
+        missing = [name for name in names if name not in groups]
+        if missing:
+            raise IntarsiaError(f"groups has no entry for the image(s) named {list_some(missing)}.")
+        keys = [groups[name] for name in names]
+    elif callable(groups):
+        keys = [groups(name) for name in names]
+    else:
+        keys = list(groups)
+    if len(keys) != len(names):
+        raise IntarsiaError(f"groups has {len(keys)} entries for {len(names)} training images.")
+    return [key.item() if is_tensor(key) else key for key in keys]  # equal tensors have different hashes
 
 
-def _first_match(pattern: str, name: str) -> str:
+def _first_match(pattern: str | re.Pattern[str], name: str) -> str:
     try:
         match = re.search(pattern, name)
     except re.error as error:

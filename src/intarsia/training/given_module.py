@@ -14,7 +14,7 @@ from intarsia.inference.engines import OnnxRuntimeEngine
 from intarsia.inference.modules import Normalisation, require_outputs
 from intarsia.models.base import NormalisedNetwork
 from intarsia.models.own_module import ModuleLayout, OwnModule
-from intarsia.models.probing import as_network, odd_multiples
+from intarsia.models.probing import as_network, odd_multiples, require_logits
 from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.tracing.graph import onnx_bytes
 from intarsia.training.recipe import Recipe, make_recipe
@@ -39,6 +39,13 @@ class GivenModule:
     module: nn.Module
     normalisation: Normalisation | None = None
 
+    def stored_normalisation(self) -> tuple[list[float], list[float]] | None:
+        """The normalisation as plain numbers, which JSON can hold."""
+        if self.normalisation is None:
+            return None
+        mean, std = (np.asarray(values, float).ravel().tolist() for values in self.normalisation)
+        return mean, std
+
     def new_network(self, recipe: Recipe, classes: Classes, bands: int) -> OwnModule:
         """A copy of the module, which is proven to give the data's classes and to export.
 
@@ -53,6 +60,7 @@ class GivenModule:
         if not any(parameter.requires_grad for parameter in network.parameters()):
             raise IntarsiaError(f"{network.layout.name} has no parameter that requires a gradient, so it cannot learn.")
 
+        require_logits(network)
         network.remember()
         cause = _export_fault(network, classes)
         if cause and network.layout.multiple in (1, 2, 4, 8, 16) and not network.layout.size:

@@ -59,10 +59,13 @@ def run_job(
     else:
         recipe, source = read_request(request.own_fields(), request.module)
         plan = new_plan(read_data(), recipe, source, process_group, request.module)
-        if recipe.folds and not request.callbacks.fold:
-            held_out = divide(plan, recipe.folds, request.groups)
-            plan.division = Division(held_out, fields=recipe.model_dump(mode="json", exclude_unset=True))
-    plan.own_loss = own_loss_for(plan.recipe, request.loss, plan.module.network)
+        if recipe.folds and not request.is_fold:
+            plan.division = Division(
+                held_out=divide(plan, recipe.folds, request.groups),
+                fields=recipe.model_dump(mode="json", exclude_unset=True),
+                normalisation=request.module.stored_normalisation() if request.module else None,
+            )
+    plan.own_loss = own_loss_for(plan.recipe, request.loss, plan.card, process_group.device)
 
     _check_plan(plan, process_group)
     with closing(open_pipeline(plan, process_group, folder.path)) as pipeline:

@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from intarsia.classes import VOID
 from intarsia.errors import IntarsiaError
-from intarsia.models.base import Network
-from intarsia.models.own_module import OwnModule
-from intarsia.training.recipe import OWN_LOSS, Recipe
+from intarsia.storage.card import OWN_MODULE, Card
+from intarsia.training.recipe import OWN_LOSS, Recipe, ResolvedRecipe
 
 EPSILON = 1e-12
 CERTAIN_LOGIT = 12.0  # a probability within 0.00001 of 0 or 1
@@ -104,6 +103,7 @@ class OwnLoss(nn.Module):
         function: If it has an `ignore_index`, void pixels get that value. Otherwise they get the class that is
             predicted there, and constant logits that are certain of it, so they add no error and no gradient.
         has_one_logit: Whether the network's module gives one logit for two classes, as the function then expects.
+            Its target is then floats of the same shape, as binary losses take.
     """
 
     def __init__(self, function: LossFunction, has_one_logit: bool) -> None:
@@ -128,7 +128,10 @@ class OwnLoss(nn.Module):
             logits = torch.where(is_void.unsqueeze(1), certain, logits)
         target = torch.where(is_void, predicted if ignore_index is None else ignore_index, target)
 
-        loss = self.function(logits[:, 1:].contiguous() if self.has_one_logit else logits, target)
+        if self.has_one_logit:  # with an axis fewer than the logits, a target would silently broadcast across images
+            logits = logits[:, 1:].contiguous()
+            target = target.unsqueeze(1).float()
+        loss = self.function(logits, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise IntarsiaError(
                 "The loss function must return one number, as a tensor that is computed from the logits."
@@ -136,13 +139,16 @@ class OwnLoss(nn.Module):
         return loss.reshape(())
 
 
-def own_loss_for(recipe: Recipe, function: LossFunction | None, network: Network) -> OwnLoss | None:
-    """The user's loss, if the recipe has one.
+def own_loss_for(
+    recipe: ResolvedRecipe, function: LossFunction | None, card: Card, device: torch.device
+) -> OwnLoss | None:
+    """The user's loss, if the recipe has one. It is tried once, so that a mistake in it leaves no run behind.
 
     Args:
         recipe: The run's settings.
         function: What `train` was given.
-        network: The run's network.
+        card: Describes the run's network.
+        device: Where it trains.
     """
     if OWN_LOSS not in recipe.loss:
         return None
@@ -150,7 +156,21 @@ def own_loss_for(recipe: Recipe, function: LossFunction | None, network: Network
         raise IntarsiaError(
             "This run's loss is a function, which is not stored. Give it to `intarsia.train` as `loss`."
         )
-    return OwnLoss(function, has_one_logit=isinstance(network, OwnModule) and network.layout.outputs == 1)
+    loss = OwnLoss(function, has_one_logit=card.model == OWN_MODULE and card.options["outputs"] == 1).to(device)
+    logits = torch.randn(2, len(card.classes), *recipe.crop, device=device, requires_grad=True)
+    target = torch.randint(len(card.classes), (2, *recipe.crop), device=device)
+    given = "(N, classes, H, W) logits and (N, H, W) int64 classes"
+    if loss.has_one_logit:
+        given = "(N, 1, H, W) logits and floats of that shape"
+    try:
+        (gradient,) = torch.autograd.grad(loss(logits, target), logits)
+    except IntarsiaError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        raise IntarsiaError(f"The loss function is given {given}, and raises {error!r}.") from error
+    if not gradient.any():  # as with a softmax over one logit
+        raise IntarsiaError(f"The loss function is given {given}, and has no gradient, so nothing would be learnt.")
+    return loss
 
 
 def _border_loss(logits: Tensor, target: Tensor) -> Tensor:

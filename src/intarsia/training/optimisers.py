@@ -28,7 +28,8 @@ def make_optimisers(module: NormalisedNetwork, recipe: ResolvedRecipe, device: t
     """
     muon_weights = []
     if recipe.optimiser == "muon":
-        muon_weights = [layer.get_parameter("weight") for layer in module.modules() if _mixes_channels(layer)]
+        weights = dict.fromkeys(layer.weight for layer in module.modules() if _mixes_channels(layer))  # tied ones once
+        muon_weights = [weight for weight in weights if isinstance(weight, nn.Parameter)]  # others are computed
     taken = set(muon_weights)
     others = [parameter for parameter in module.parameters() if parameter not in taken]
     groups = _parameter_groups(others, module, recipe)

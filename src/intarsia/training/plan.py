@@ -41,10 +41,12 @@ class Division:
     Args:
         held_out: The names of each fold's images.
         fields: What the user asked for. Each fold fits the rest to its own training images.
+        normalisation: The mean and the standard deviation that the user gave for a module, if any.
     """
 
     held_out: list[list[str]]
     fields: dict[str, Any]
+    normalisation: tuple[list[float], list[float]] | None = None
 
 
 @dataclass

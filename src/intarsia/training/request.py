@@ -37,6 +37,11 @@ class Request:
     callbacks: Callbacks
     groups: Groups | None = None
 
+    @property
+    def is_fold(self) -> bool:
+        """Whether this is one of the trainings of a cross-validation, and so has no folds of its own."""
+        return self.callbacks.fold is not None
+
     def own_fields(self, record: dict[str, Any] | None = None) -> dict[str, Any]:
         """The fields of this one training. The folds and the final model share `minutes` equally.
 
@@ -47,6 +52,6 @@ class Request:
         asked = make_recipe({"folds": stored_folds} | {key: self.fields[key] for key in SHARED if key in self.fields})
         if self.groups is not None and not asked.folds:
             raise IntarsiaError("--groups keeps images in one fold, so it needs --folds.")
-        if asked.folds and asked.minutes and not self.callbacks.fold:
+        if asked.folds and asked.minutes and not self.is_fold:
             return self.fields | {"minutes": asked.minutes / (asked.folds + 1)}
         return self.fields

@@ -9,6 +9,7 @@ from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
 from intarsia.data.splits.lists import read_list
 from intarsia.errors import FileError, IntarsiaError, list_some
+from intarsia.inference.modules import normalised_for_module
 from intarsia.models import resolve_options
 from intarsia.models.base import NormalisedNetwork
 from intarsia.storage.card import OWN_MODULE, Card
@@ -55,6 +56,7 @@ def resumed_plan(
         card = replace(card, provenance=provenance)
 
     if given:
+        _require_same_normalisation(folder, card, dataset, given)
         module = NormalisedNetwork(given.resumed_network(card), card.preprocessing.mean, card.preprocessing.std)
     elif card.model == OWN_MODULE:
         raise IntarsiaError(NO_MODULE)
@@ -87,6 +89,12 @@ def _require_same_recipe(folder: RunFolder, stored: dict[str, Any], asked: dict[
             f"{origin} changes the recipe of {folder.path}: {list_some(changes)}.\n"
             f"--resume continues a run as it was. For other settings, use --init {folder.path} and a new --out."
         )
+
+
+def _require_same_normalisation(folder: RunFolder, card: Card, dataset: Dataset, given: GivenModule) -> None:
+    stored = card.preprocessing
+    if given.normalisation is not None and normalised_for_module(stored, dataset, given.normalisation) != stored:
+        raise IntarsiaError(f"{folder.path} began with another normalisation. Leave it out, and the run keeps its own.")
 
 
 def _stored_samples(

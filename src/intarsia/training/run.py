@@ -1,7 +1,7 @@
 """What `train` returns."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ class Run(os.PathLike[str]):
     path: Path
     miou: float | None
     finished: bool
-    history: list[dict[str, Any]]
+    history: list[dict[str, Any]] = field(repr=False)  # it would fill a notebook's screen
     data_wait: float
     shortfalls: tuple[str, ...] = ()
     score: Estimate | None = None

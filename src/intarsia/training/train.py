@@ -42,7 +42,7 @@ def train(
     model: str | nn.Module | None = None,
     normalisation: Normalisation | None = None,
     loss: str | dict[str, float] | LossFunction | None = None,
-    callbacks: Callback | Iterable[Callback] = (),
+    callbacks: Callback | Iterable[Callback] | None = None,
     groups: Groups | None = None,
     recipe: PathLike | Recipe | None = None,
     resume: bool = False,

@@ -166,7 +166,8 @@ class Trainer:
         # A score on training images cannot choose among weights, so there the latest serve.
         if progress.best_miou is None or miou >= progress.best_miou or not self.has_validation:
             progress.best_miou = miou
-            self.process_group.on_rank_zero(lambda: self.checkpointer.save_best(averaged.state_dict()))
+            if self.has_validation or progress.done >= 1:  # or a run that stops early would serve these old ones
+                self.process_group.on_rank_zero(lambda: self.checkpointer.save_best(averaged.state_dict()))
 
         (progress.validation_seconds,) = self.process_group.all_max([time.monotonic() - started])
         gap = self.budget.validation_gap(progress.validation_seconds)
