@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,11 @@ from intarsia.training.planning import new_plan, read_request
 from intarsia.training.resuming import resumed_plan
 
 V1 = REPOSITORY / "tests/stored/v1"
+
+
+def open_for(data, provenance, **options):
+    dataset, _ = open_for_models(data, [(SimpleNamespace(provenance=provenance), None)], **options)
+    return dataset
 
 
 def add_scenes(root, seeds, split="", values=(0, 1, 2)):
@@ -122,7 +128,7 @@ def test_a_folders_own_numbering_outranks_the_models(tmp_path, table, values):
     write(trained / "classes.txt", "void\na\nb\nc")
     other = add_scenes(tmp_path / "other", [41], values=values)
     write(other / "classes.txt", table.replace(",", "\n"))
-    dataset, _ = open_for_models(other, [(Provenance(intarsia.open_dataset(trained).convention), None)])
+    dataset = open_for(other, Provenance(intarsia.open_dataset(trained).convention))
     assert dataset.classes.ids == (0, 1, 2)
 
 
@@ -132,7 +138,7 @@ def test_a_card_of_format_1_numbers_a_table_with_ignored_classes(tmp_path):
     provenance = Card.from_json(json.dumps(card), "card").provenance
     data = add_scenes(tmp_path, [40], values=(1, 1, 2))
     write(data / "classes.txt", "\n".join(["sky", *card["classes"]["names"]]))
-    assert open_for_models(data, [(provenance, None)], void="sky")[0].classes.ids == (1, 2)
+    assert open_for(data, provenance, void="sky").classes.ids == (1, 2)
 
 
 @pytest.mark.parametrize("text", ["train: images/val", "train: images/val\ntest: images/train"])
@@ -152,7 +158,7 @@ def test_a_run_of_format_1_resumes_with_its_own_lists(tmp_path, text):
 def test_black_and_white_masks_are_not_taken_for_a_models_void(tmp_path):
     trained = intarsia.open_dataset(add_scenes(tmp_path / "trained", [40], values=(0, 1, 255)))
     binary = add_scenes(tmp_path / "binary", [41], values=(0, 255, 0))
-    dataset, _ = open_for_models(binary, [(Provenance(trained.convention), None)])
+    dataset = open_for(binary, Provenance(trained.convention))
     assert dataset.classes.ids == (0, 255)
 
 
@@ -236,5 +242,5 @@ def test_an_ignored_class_stays_ignored_through_data_that_lacks_it(data, tmp_pat
     parent = Provenance(intarsia.open_dataset(data, void="2").convention)
     other = intarsia.open_dataset(make_dataset(tmp_path, {"": 2}, names=("background", "red", "green")))
     grandchild = parent.read_as(other.convention, other.classes.names).read_as(other.convention, other.classes.names)
-    assert open_for_models(data, [(grandchild, None)])[0].classes.names == ("background", "red")
+    assert open_for(data, grandchild).classes.names == ("background", "red")
     assert not parent.read_as(other.convention, NAMES).convention.options.void
