@@ -197,6 +197,8 @@ def test_what_a_module_takes_is_found_by_running_it(module, facts):
         (nn.Conv2d(4, 3, 1), ["3 band", "RuntimeError"]),
         (Wrapped(lambda x: x).requires_grad_(False), ["cannot learn"]),
         (Wrapped(lambda x: x.softmax(1)), ["ends in a softmax"]),
+        (Small, ["class Small", "instance"]),
+        (lambda images: images, ["cannot be a function"]),
     ],
 )
 def test_a_module_that_cannot_work_is_refused_before_anything_is_written(module, words, tmp_path):

@@ -20,18 +20,10 @@ import numpy as np
 from intarsia.classes import Array
 from intarsia.data.sample import SPLIT_WORDS, SPLITS, Sample
 from intarsia.errors import FileError, IntarsiaError, unknown
-from intarsia.imaging.arrays import (
-    SCALINGS,
-    Scaling,
-    as_8_bit,
-    fitting_scalings,
-    holds_floats,
-    kept_mask,
-    raster_of,
-    raw_mask_of,
-)
+from intarsia.imaging.arrays import holds_floats, kept_mask, raster_of, raw_mask_of
 from intarsia.imaging.masks import RawMask
 from intarsia.imaging.raster import Raster
+from intarsia.imaging.scalings import SCALINGS, KeptImage, fitting_scalings
 from intarsia.imaging.write import plain_tiff_bytes
 from intarsia.utils.array_file import ArrayFile
 from intarsia.utils.console import log, track
@@ -75,33 +67,6 @@ class PairSample(Sample):
         return Raster.of(self.pixels())
 
 
-@dataclass(frozen=True, slots=True)
-class _KeptImage:
-    """An image in the temporary file. Floats that came from an 8-bit image are kept as that, in a quarter of the room.
-
-    Args:
-        read: Reads what was kept.
-        scaling: Turns that back into the floats, if it is not what was given.
-    """
-
-    read: Callable[[], Array]
-    scaling: Scaling | None
-
-    def as_given(self) -> Array:
-        return self.scaling.apply(self.read()) if self.scaling else self.read()
-
-    def unscaled(self, scaling: Scaling | None) -> Array:
-        if scaling == self.scaling:
-            return self.read()
-        image = self.as_given()
-        pixels = scaling.undo(image) if scaling and self.scaling else None
-        return image if pixels is None else pixels
-
-    def for_8_bit_model(self, mean: Sequence[float], std: Sequence[float]) -> Array:
-        image = self.as_given()
-        return as_8_bit(image, mean, std) if image.dtype == np.float32 else image
-
-
 class Pairs:
     """A lasting copy of a program's pairs.
 
@@ -121,14 +86,14 @@ class Pairs:
         self.samples: list[Sample] = []
         self.has_floats = False
         self._file = ArrayFile()
-        self._images: list[_KeptImage] = []
+        self._images: list[KeptImage] = []
         self._scalings = list(SCALINGS)  # those that fit every image so far
         with _seeded():
             for split, items in _by_split(given).items():
                 self._add_all(items, split)
         has_scaled_images = any(image.scaling for image in self._images)
         self.scaling = self._scalings[0] if self._scalings and has_scaled_images else None
-        self._read_with(partial(_KeptImage.unscaled, scaling=self.scaling))
+        self._read_with(partial(KeptImage.unscaled, scaling=self.scaling))
 
     def for_model(self, dtype: str, mean: Sequence[float], std: Sequence[float]) -> Self:
         """The same pairs, with their floats as a trained model takes them.
@@ -140,12 +105,12 @@ class Pairs:
         """
         suited = copy(self)
         if dtype == "float32" and self.scaling:
-            suited._read_with(_KeptImage.as_given)
+            suited._read_with(KeptImage.as_given)
         elif dtype == "uint8" and not self.scaling:
-            suited._read_with(partial(_KeptImage.for_8_bit_model, mean=mean, std=std))
+            suited._read_with(partial(KeptImage.for_8_bit_model, mean=mean, std=std))
         return suited
 
-    def _read_with(self, convert: Callable[[_KeptImage], Array]) -> None:
+    def _read_with(self, convert: Callable[[KeptImage], Array]) -> None:
         """Settle what the samples' pixels are."""
 
         def with_pixels(sample: Any, read: Callable[[], Array]) -> Sample:
@@ -190,14 +155,14 @@ class Pairs:
         )
         self.samples.append(sample)
 
-    def _keep(self, image: Array) -> _KeptImage:
+    def _keep(self, image: Array) -> KeptImage:
         if image.dtype == np.float32:
             fitting = fitting_scalings(image)
             self._scalings = [scaling for scaling in self._scalings if scaling in fitting]
             if fitting:
                 likeliest = next(iter(fitting))
-                return _KeptImage(self._file.keep(fitting[likeliest]), likeliest)
-        return _KeptImage(self._file.keep(image), scaling=None)
+                return KeptImage(self._file.keep(fitting[likeliest]), likeliest)
+        return KeptImage(self._file.keep(image), scaling=None)
 
 
 def _by_split(given: Any) -> dict[str | None, Any]:

@@ -13,13 +13,14 @@ from PIL import Image
 from intarsia.classes import Array
 from intarsia.data.label_files import find_masks, without_predictions
 from intarsia.errors import FileError, IntarsiaError, list_some
-from intarsia.imaging.arrays import as_8_bit, is_tensor, raster_of
+from intarsia.imaging.arrays import is_tensor, raster_of
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.read import (
     count_pages,
     is_image_name,
     read_raster,
 )
+from intarsia.imaging.scalings import as_8_bit
 from intarsia.imaging.transforms import resize
 from intarsia.imaging.video import is_video_name, open_video
 from intarsia.inference.stacks import StackPage, pages_to_predict

@@ -15,7 +15,7 @@ from intarsia.data.dataset import Data, Dataset, open_dataset, raise_errors
 from intarsia.data.pairs import Pairs
 from intarsia.data.survey import survey_images
 from intarsia.errors import IntarsiaError, list_some
-from intarsia.imaging.arrays import Scaling
+from intarsia.imaging.scalings import Scaling
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.predictor import Model
 from intarsia.models.base import IMAGENET_MEAN, IMAGENET_STD, Network, NormalisedNetwork

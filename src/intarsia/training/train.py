@@ -73,6 +73,7 @@ def train(
         started: The `time.monotonic()` from which `minutes` count, if not from this call.
         fields: `backbone`, or any field of a recipe, such as `minutes`, `epochs` or `folds`. They override `recipe`.
     """
+    _require_usable(model, loss)
     module = GivenModule(model, normalisation) if isinstance(model, nn.Module) else None
     if normalisation is not None and module is None:
         raise IntarsiaError("normalisation is for your own module. A named network has its own.")
@@ -109,6 +110,17 @@ def train(
             best = process_group.on_rank_zero(lambda: best_checkpoint(folder))
             give_weights(module.module, best.card, best.groups[WEIGHTS])
         return run
+
+
+def _require_usable(model: object, loss: object) -> None:
+    for name, value in (("model", model), ("loss", loss)):
+        if isinstance(value, type):
+            raise IntarsiaError(f"{name} is the class {value.__name__}. Give an instance: {value.__name__}(...).")
+    if not isinstance(model, str | nn.Module | None):
+        raise IntarsiaError(
+            f"model cannot be a {type(model).__name__}. Give a network's name or an nn.Module. "
+            "To train a stored model further, give its path as `init`."
+        )
 
 
 def _open(data: Data, folder: RunFolder, record: dict[str, Any] | None, options: dict[str, Any]) -> Dataset:
