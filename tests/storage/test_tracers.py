@@ -37,6 +37,13 @@ def test_a_recording_that_differs_from_the_network_is_dropped():
     assert recorded(Tiny(lambda logits: -logits if torch.jit.is_tracing() else logits)) is None
 
 
+def test_a_recording_that_takes_a_weight_for_a_constant_is_dropped():
+    module = Tiny()
+    weight = module.conv.weight.detach()  # the recorder does not know it for the weight, whose changes it shares
+    module.finish = lambda logits: logits * weight[:, :1, :1, :1].transpose(0, 1)
+    assert recorded(module) is None
+
+
 def test_a_layer_that_cannot_be_recorded_prints_nothing(capfd):
     assert recorded(Tiny(lambda logits: torch.special.bessel_j0(logits))) is None
     assert capfd.readouterr() == ("", "")

@@ -21,7 +21,7 @@ from intarsia.storage.border_logit import fold_borders
 from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.onnx_writing import with_card
-from intarsia.storage.tracing.tracers import gives_same_logits, recorded_graph, symbolic_graph
+from intarsia.storage.tracing.tracers import fill_weights, gives_same_logits, recorded_graph, symbolic_graph
 from intarsia.utils.console import silenced
 
 MOST_GRAPHS_KEPT = 8
@@ -42,7 +42,7 @@ def onnx_bytes(card: Card, weights: Mapping[str, Tensor]) -> bytes:
         weights: Its state dict.
     """
     graph = traced_graph(card)
-    _fill_weights(graph, weights)
+    fill_weights(graph, weights)
     return with_card(graph, card)
 
 
@@ -111,15 +111,8 @@ def _checked_symbolic_graph(module: nn.Module, example: Tensor, checks: list[Ten
         graph = symbolic_graph(copy.deepcopy(module) if checks else module, example)
     except torch.onnx.OnnxExporterError:
         return None
-    _fill_weights(graph, module.state_dict())
+    fill_weights(graph, module.state_dict())
     return graph if not checks or gives_same_logits(graph, module, checks) else None
-
-
-def _fill_weights(graph: onnx.ModelProto, weights: Mapping[str, Tensor]) -> None:
-    for initializer in graph.graph.initializer:
-        if initializer.name in weights:
-            values = weights[initializer.name].detach().cpu().numpy()
-            initializer.CopyFrom(onnx.numpy_helper.from_array(values, initializer.name))
 
 
 def _tidy(graph: onnx.GraphProto, weights: Mapping[str, Tensor], classes: int) -> None:

@@ -5,7 +5,7 @@ Both give a graph from "image" to "scores" for any batch and size, whose weights
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from unittest.mock import patch
 
@@ -34,11 +34,6 @@ def recorded_graph(
         branch_examples: Batches that take the network's other branches, on which the graph is checked if there are
             branches. Without these, a network that branches is not recorded.
     """
-    for tensor in module.state_dict().values():
-        if tensor.is_floating_point() and tensor.ndim == 1:
-            tensor.uniform_(0.5, 1)  # a branch whose gain starts at zero would escape the check
-        elif tensor.is_floating_point() and tensor.ndim == 2:
-            nn.init.kaiming_uniform_(tensor, nonlinearity="linear")  # and so would attention that starts out even
     try:
         with warnings.catch_warnings(record=True, action="ignore") as branches:
             # This warns that the network has branched on a size, or has taken one for a constant.
@@ -46,8 +41,37 @@ def recorded_graph(
             graph = _record(module, example)
     except Exception:  # the recorder fails in many ways, and the other tracer is tried next
         return None
+
+    # The graph will be given other weights than it was recorded with, so it is checked with others too.
+    _change_weights(module)
+    fill_weights(graph, module.state_dict())
     examples = [other_example, *branch_examples] if branches else [other_example]
     return graph if gives_same_logits(graph, module, examples) else None
+
+
+def _change_weights(module: nn.Module) -> None:
+    for tensor in module.state_dict().values():
+        if not tensor.is_floating_point():
+            continue
+        if tensor.ndim == 1:
+            tensor.uniform_(0.5, 1)  # a branch whose gain starts at zero would escape the check
+        elif tensor.ndim == 2:
+            nn.init.kaiming_uniform_(tensor, nonlinearity="linear")  # and so would attention that starts out even
+        else:
+            tensor.mul_(torch.empty_like(tensor).uniform_(0.9, 1.1))
+
+
+def fill_weights(graph: onnx.ModelProto, weights: Mapping[str, Tensor]) -> None:
+    """Put a state dict's values into a graph.
+
+    Args:
+        graph: A graph whose weights have their PyTorch names.
+        weights: The state dict.
+    """
+    for initializer in graph.graph.initializer:
+        if initializer.name in weights:
+            values = weights[initializer.name].detach().cpu().numpy()
+            initializer.CopyFrom(onnx.numpy_helper.from_array(values, initializer.name))
 
 
 def gives_same_logits(graph: onnx.ModelProto, module: nn.Module, examples: Sequence[Tensor]) -> bool:
