@@ -56,6 +56,7 @@ def alone(content):
         ({"fitting": Fitting("shorter", (36, 36)), "multiple": 1}, {"stride": 1}),
         ({"fitting": Fitting("letterbox", (64, 56))}, {"stride": 1, "decisions": Decisions({"a": 0.3})}),
         ({}, {"end_to_end_scale": 0.5, "decisions": Decisions({"a": 0.3}, {"b": 5})}),
+        ({"tile": 64}, {"has_borders": True, "decisions": Decisions({"a": 0.3}, {"b": 5})}),
         ({"scale": 0.8}, {"end_to_end_scale": 1.3}),
         ({}, {"decisions": Decisions(dict.fromkeys(CLASSES.names, 0.4), {"a": 30})}),  # some pixels are void
     ],
@@ -148,6 +149,13 @@ def test_int8_with_a_scale(run, data, tmp_path):
     prediction = loaded.predict(image := scene(50, (71, 93))[0])
     assert (loaded.card.precision, loaded.engine.name, prediction.scale) == ("int8", "onnxruntime", 0.9)
     assert np.mean(alone(out.read_bytes())(image) == prediction.mask) > 0.999
+
+    plain = intarsia.export(out, out=tmp_path / "plain.onnx").path
+    assert intarsia.load(plain).card == replace(loaded.card, end_to_end_scale=None)
+    again = intarsia.export(plain, out=tmp_path / "again.onnx", end_to_end=True, scale=0.9).path
+    assert np.array_equal(alone(again.read_bytes())(image), alone(out.read_bytes())(image))
+    with refused("no float weights"):
+        intarsia.export(plain, out=tmp_path / "twice.onnx", int8=True, end_to_end=True, data=data)
 
 
 def test_a_graph_whose_masks_differ_is_not_written(run, data, tmp_path, monkeypatch):

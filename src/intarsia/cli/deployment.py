@@ -114,7 +114,7 @@ def export(
         **data_options,
     )
     if result.agreement is None:
-        say(f"Wrote {out}. It is your own module, whose graph was compared with PyTorch before it was trained.")
+        say(f"Wrote {out}. Its network is unchanged, and was compared with PyTorch when its graph was made.")
     else:
         say(f"Wrote {out}. In float, its masks agree with PyTorch's on {percent(result.agreement, 3)}% of pixels.")
     if int8:

@@ -37,7 +37,7 @@ class ExportResult:
     Args:
         path: The ONNX file.
         agreement: The share of pixels on which the float ONNX model and PyTorch agree. None for a user's own module,
-            in a process that lacks its code.
+            in a process that lacks its code, and for an int8 file whose network is only copied.
         miou_before: For int8, the float model's validation mIoU.
         miou_after: For int8, the written model's validation mIoU.
         float_layers: For int8, how many convolutions were left in float.
@@ -86,7 +86,7 @@ def export(
     if int8 and data is None:
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")
 
-    card, module = _read_model(file)
+    card, module = _read_model(file, int8, end_to_end)
     card = replace(card, end_to_end_scale=_end_to_end_scale(card, end_to_end, scale))
     dataset = None
     if data is not None:
@@ -119,8 +119,12 @@ def export(
     return result
 
 
-def _read_model(file: Path) -> tuple[Card, NormalisedNetwork | None]:
-    """There is no network where it is a user's own module, whose graph was compared with it before it was trained."""
+def _read_model(file: Path, int8: bool, end_to_end: bool) -> tuple[Card, NormalisedNetwork | None]:
+    """There is no network for an int8 file or a user's own module. Their graphs were checked when they were made."""
+    if not is_checkpoint(file) and not int8:
+        card, _ = read_onnx(file)
+        if card.precision == "int8" and (end_to_end or card.end_to_end_scale):
+            return card, None
     try:
         return read_network(file)
     except MissingCodeError:
