@@ -153,6 +153,11 @@ def test_evaluate_takes_the_names_of_the_datas_classes(theirs, data):
     assert scores.pixel_accuracy == pytest.approx(np.mean(right), abs=1e-3)
 
 
+def test_evaluate_names_the_logit_of_a_void_class_too(theirs, data):
+    scores = intarsia.evaluate(theirs, data, options=SMALL, classes="background,red,blue", void="red")
+    assert [row["name"] for row in scores.classes if row["iou"] is not None] == ["background", "blue"]
+
+
 def test_a_fine_tuned_run_starts_from_every_tensor_and_reopens(theirs, data, tmp_path, caplog):
     caplog.set_level("INFO", "intarsia")
     few = [intarsia.open_dataset(data).read(sample) for sample in intarsia.open_dataset(data).select("val")]
@@ -165,10 +170,11 @@ def test_a_fine_tuned_run_starts_from_every_tensor_and_reopens(theirs, data, tmp
     np.testing.assert_allclose(*logits, atol=0.02)
 
 
-def test_torchvisions_published_weights_are_run_as_its_transforms_say(tmp_path, monkeypatch):
+def test_torchvisions_published_weights_are_run_as_its_transforms_say(tmp_path, monkeypatch, caplog):
     publish(tmp_path, monkeypatch)
     model = intarsia.load("torchvision:deeplabv3_mobilenet_v3_large", device="cpu")
     assert model.classes.names[15] == "person"
+    assert "--option" not in caplog.text  # nothing is guessed
     transforms = torchvision.models.segmentation.DeepLabV3_MobileNet_V3_Large_Weights.DEFAULT.transforms()
     with torch.no_grad():
         logits = torchvision_mobilenet()(transforms(Image.fromarray(PHOTOS[0]))[None])["out"]
@@ -256,8 +262,9 @@ def test_weights_are_found_however_a_script_wrapped_them(unet, tmp_path):
     }
     averaged = {name: tensor * 0 for name, tensor in state.items()}
     safetensors.torch.save_file(prefixed("module.", state), tmp_path / "theirs.safetensors")
+    old = saved(lightning, tmp_path, "old.pth.tar", _use_new_zipfile_serialization=False)
     both = saved({"ema": averaged, "model": state, "epoch": 3}, tmp_path)
-    for file in (saved(lightning, tmp_path, "last.ckpt"), tmp_path / "theirs.safetensors", both):
+    for file in (saved(lightning, tmp_path, "last.ckpt"), old, tmp_path / "theirs.safetensors", both):
         imported = convert(file, None, {"backbone": "mobilenet_v2"})
         assert torch.equal(imported.module.network.classifier.weight, state["segmentation_head.0.weight"].float())
     assert not (tmp_path / "ran").exists()
@@ -281,8 +288,29 @@ def test_other_files_get_a_list_of_what_is_taken(content, words, tmp_path):
         intarsia.load(saved(content, tmp_path))
 
 
-def test_a_truncated_file_is_refused(theirs, tmp_path):
-    (tmp_path / "cut.pth").write_bytes(theirs.read_bytes()[:100_000])
+def test_the_old_format_gives_every_kind_of_tensor(tmp_path):
+    numbers = torch.arange(600).view(20, 30)
+    kinds = (
+        torch.float64,
+        torch.float16,
+        torch.bfloat16,
+        torch.int32,
+        torch.int16,
+        torch.int8,
+        torch.uint8,
+        torch.bool,
+    )
+    tensors = {str(kind): numbers.to(kind) for kind in kinds}
+    tensors |= {"whole": numbers, "view": numbers[3:, ::2].T, "empty": torch.ones(0), "scalar": torch.tensor(0.5)}
+    file = saved(tensors | {"note": None}, tmp_path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_tensors(file), tensors, rtol=0, atol=0)
+    with refused("state_dict()"):
+        read_tensors(saved(torch.nn.Conv2d(3, 4, 1), tmp_path, _use_new_zipfile_serialization=False))
+
+
+@pytest.mark.parametrize("length", [1000, 100_000, -1])
+def test_a_truncated_file_is_refused(theirs, length, tmp_path):
+    (tmp_path / "cut.pth").write_bytes(theirs.read_bytes()[:length])
     with refused("cut.pth", "damaged"):
         read_tensors(tmp_path / "cut.pth")
 
@@ -330,18 +358,26 @@ def test_class_names(tmp_path):
         names(3, "background,crack")
 
 
-def test_the_cache_follows_a_files_content_and_stays_small(tmp_path, monkeypatch):
-    def copy(source, names, options, entry):
-        entry.mkdir(parents=True)
-        (entry / cache.NOTES).touch()
-        (entry / "best.onnx").write_bytes(source.read_bytes())
-        return entry / "best.onnx"
+@pytest.fixture
+def converts_by_copying(monkeypatch):
+    monkeypatch.setattr(cache, "_convert", lambda source, *_: cache.Conversion(source.read_bytes(), ".onnx", ""))
 
-    monkeypatch.setenv("INTARSIA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "_convert", copy)
+
+def test_the_cache_follows_a_files_content_and_stays_small(converts_by_copying, tmp_path, monkeypatch):
+    monkeypatch.setenv("INTARSIA_CACHE", str(tmp_path))
+    own = save(tmp_path / "converted/dataset/photo.png", PHOTOS[0])  # a user's folder of the same name
+    os.utime(own.parent, (0, 0))
     for epoch in range(cache.MOST_KEPT + 2):
         (tmp_path / "best.pth").write_text(str(epoch))
         file = cache.converted_file(tmp_path / "best.pth", None, {})
         assert file.read_text() == str(epoch)
-        os.utime(file.parent, (epoch, epoch))
-    assert len(list(file.parent.parent.iterdir())) == cache.MOST_KEPT
+        os.utime(file.parent, (epoch + 1, epoch + 1))
+    assert len(list(tmp_path.glob("converted/*/best.onnx"))) == cache.MOST_KEPT
+    assert own.exists()
+
+
+def test_a_checkpoint_is_used_where_no_cache_can_be_written(converts_by_copying, tmp_path, monkeypatch, caplog):
+    (tmp_path / "best.pth").write_text("weights")
+    monkeypatch.setenv("INTARSIA_CACHE", str(tmp_path / "best.pth"))  # unlike permissions, this stops root too
+    assert cache.converted_file(tmp_path / "best.pth", None, {}).read_text() == "weights"
+    assert "INTARSIA_CACHE" in caplog.text

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from intarsia.data.dataset import Data, Dataset
+from intarsia.data.options import GivenClasses
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.evaluation.comparison import Comparison
 from intarsia.evaluation.evaluator import Evaluator, model_evaluator
@@ -17,6 +18,7 @@ from intarsia.evaluation.report.contents import Report
 from intarsia.evaluation.selection import Selection
 from intarsia.inference.predictor import Model, PredictOptions, load
 from intarsia.storage.decisions import ByClass
+from intarsia.storage.importers.class_names import ClassCountError
 from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.recall import open_for_models
 from intarsia.utils.console import log
@@ -91,11 +93,13 @@ def evaluate(
         loaded, data = module_as_model(cast("nn.Module", model), data, normalisation, device, data_options)
     elif normalisation is not None:
         raise IntarsiaError("normalisation is for a module. A stored model has its own.")
+    elif is_foreign(model):
+        loaded = _load_foreign(cast("PathLike", model), engine, device, options, data_options.get("classes"))
     else:
         loaded = _load(cast("PathLike | Model", model), engine, device, options)
     dataset, selection = _open_split(data, split, [loaded], data_options)
     if is_foreign(model):
-        _name_classes_after(dataset, loaded, were_given="classes" in data_options)
+        _name_classes_after(dataset, loaded)
     evaluator = model_evaluator(loaded, dataset, selection.candidates, settings)
     evaluator.match_iou = match_iou
     return _score_and_report(evaluator, selection, loaded.file, out)
@@ -187,10 +191,24 @@ def _load(
     return load(model, engine=engine, device=device, options=options)
 
 
-def _name_classes_after(dataset: Dataset, model: Model, were_given: bool) -> None:
-    """Give another project's model the data's classes, if it has as many. VOC's names yield only to `--classes`."""
+def _load_foreign(
+    model: PathLike,
+    engine: str | None,
+    device: str | None,
+    options: Mapping[str, Any] | None,
+    classes: GivenClasses | None,
+) -> Model:
+    """`--classes` names the checkpoint's classes as well as the data's, if there are as many."""
+    try:
+        return load(model, engine=engine, device=device, options=options, classes=classes)
+    except ClassCountError:
+        return load(model, engine=engine, device=device, options=options)
+
+
+def _name_classes_after(dataset: Dataset, model: Model) -> None:
+    """Give the unnamed classes of another project's model the data's names, if it has as many."""
     classes = dataset.classes
-    if classes.named and len(classes) == len(model.classes) and (were_given or not model.classes.named):
+    if classes.named and len(classes) == len(model.classes) and not model.classes.named:
         log.info("The model's classes are taken for the data's, in this order: %s.", list_some(classes.names, 30))
         model.card = replace(model.card, classes=classes)
 

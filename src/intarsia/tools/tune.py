@@ -115,7 +115,7 @@ def tune(
     if file is None:
         raise IntarsiaError("Only a model that was loaded from a file can be tuned.")
     require_replaceable(out, file, overwrite)
-    loaded = load(model)
+    loaded = model if isinstance(model, Model) else load(file)
     options = PredictOptions(scale=scale, background=background)
     untuned = Decisions(background=options.decisions_for(loaded.card).background)
     if untuned.background_in(loaded.classes) is None:

@@ -21,7 +21,8 @@ class Reading:
         tensors: The weights, under the network's names.
         fitting: How its project resizes images, or None if they keep their size.
         normalisation: How its project normalises them.
-        is_normalisation_fixed: Whether its project's users do not choose that.
+        is_normalisation_fixed: Whether that is known to be right, and so is not guessed from the weights.
+        is_fitting_fixed: Whether `fitting` is known to be right, and so needs no remark.
         needs_whole_strides: Whether the images' sides must be multiples of the output stride.
     """
 
@@ -32,6 +33,7 @@ class Reading:
     fitting: Fitting | None = None
     normalisation: Normalisation = IMAGENET
     is_normalisation_fixed: bool = False
+    is_fitting_fixed: bool = False
     needs_whole_strides: bool = False
 
 

@@ -11,6 +11,10 @@ from intarsia.errors import FileError
 ClassNames = tuple[Entry, ...]
 
 
+class ClassCountError(FileError):
+    """`--classes` names more or fewer classes than a checkpoint has."""
+
+
 def read_class_names(classes: GivenClasses | None) -> ClassNames | None:
     """Read `--classes`. Unlike for a dataset, it may be a single name.
 
@@ -44,7 +48,8 @@ def name_classes(count: int, names: ClassNames | None, file: Path) -> tuple[Clas
             return _classes(entries), ""
     if len(names) == count - 1 and not any(is_background(entry.name) for entry in names):
         return _classes((Entry("background"), *names)), "Its first class is taken for the background."
-    raise FileError(file, f"has {count} classes, and --classes names {len(names)}. Name each, in the logits' order.")
+    cause = f"has {count} classes, and --classes names {len(names)}. Name each, in the logits' order."
+    raise ClassCountError(file, cause)
 
 
 def _classes(entries: ClassNames, named: bool = True) -> Classes:

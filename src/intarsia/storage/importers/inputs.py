@@ -56,9 +56,9 @@ def choose_inputs(stated: InputOptions, reading: Reading, network: Network) -> t
     assumed = []
     multiple = network.output_stride if reading.needs_whole_strides else 1
     fitting = _fitting(stated, reading.fitting, multiple)
-    if stated.input_size is None:
+    if stated.input_size is None and not reading.is_fitting_fixed:
         assumed.append(f"input_size={_size_text(fitting)}: its project's default")
-    if stated.fit is None and fitting:
+    if stated.fit is None and fitting and not reading.is_fitting_fixed:
         assumed.append(f"fit={fitting.fit}: {FITS[fitting.fit]}")
 
     bands = network.channels

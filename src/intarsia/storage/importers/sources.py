@@ -12,7 +12,8 @@ from intarsia.utils.files import PathLike
 PUBLISHED = "torchvision:"
 PUBLISHED_MODELS = ("deeplabv3_mobilenet_v3_large", "deeplabv3_resnet50", "deeplabv3_resnet101")
 TORCH_SUFFIXES = {".pth", ".pt", ".ckpt"}
-TORCH_BEGINNINGS = (b"PK", b"\x80\x02")  # of a zip archive, and of the plain pickles that torch wrote before 1.6
+ARCHIVE_BEGINNING = b"PK"
+TORCH_BEGINNINGS = (ARCHIVE_BEGINNING, b"\x80\x02")  # the second is of the plain pickles that torch wrote before 1.6
 SMP_WEIGHTS = "model.safetensors"  # smp's `save_pretrained` writes a folder with these two files
 SMP_CONFIG = "config.json"
 ACCEPTED = (
@@ -58,13 +59,23 @@ def weights_file(model: PathLike) -> Path:
     return _published_file(str(path).removeprefix(PUBLISHED))
 
 
+def published_url(name: str) -> str:
+    """Where torchvision's weights for a model are downloaded from.
+
+    Args:
+        name: One of `PUBLISHED_MODELS`.
+    """
+    from torchvision.models import get_model_weights
+
+    return get_model_weights(name).DEFAULT.url
+
+
 def _published_file(name: str) -> Path:
     """The place where torchvision itself keeps these weights, so that the two share one download."""
     require_choice("torchvision model", name, PUBLISHED_MODELS)
     from torch import hub
-    from torchvision.models import get_model_weights
 
-    url = get_model_weights(name).DEFAULT.url
+    url = published_url(name)
     file = Path(hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
     if not file.exists():
         try:
@@ -73,6 +84,7 @@ def _published_file(name: str) -> Path:
         except (OSError, RuntimeError) as error:
             raise DownloadError(
                 f"The weights of {name} could not be downloaded: {error}\n"
-                f"Check the connection, or fetch {url} elsewhere and give that file as MODEL."
+                f"Check the connection, and that {file.parent} can be written: TORCH_HOME moves it. "
+                f"Or fetch {url} elsewhere, and give that file as MODEL."
             ) from None
     return file

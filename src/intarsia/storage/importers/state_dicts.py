@@ -1,18 +1,18 @@
 """The tensors in a file that any training script saved. No code in the file is run."""
 
 import warnings
-import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from intarsia.errors import FileError
-from intarsia.storage.importers.sources import ACCEPTED
+from intarsia.storage.importers.old_format import as_archive
+from intarsia.storage.importers.sources import ACCEPTED, ARCHIVE_BEGINNING
 
 Tensors = dict[str, Tensor]
 DEEPEST = 4  # dictionaries within dictionaries
@@ -47,9 +47,11 @@ def read_tensors(file: Path) -> Tensors:
         if file.suffix == ".safetensors":
             content = safetensors.torch.load_file(file)
         else:
-            if zipfile.is_zipfile(file):  # torch cannot list the names in its older format
-                foreign_names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
-            content = _unpickle(file, foreign_names)
+            with file.open("rb") as opened:
+                archive = opened if opened.peek().startswith(ARCHIVE_BEGINNING) else as_archive(opened)
+                foreign_names = torch.serialization.get_unsafe_globals_in_checkpoint(archive)
+                archive.seek(0)
+                content = _unpickle(archive, foreign_names)
         tensors = {name.replace(COMPILED, ""): tensor for name, tensor in _flattened(content)}
     except Exception:  # unpickling fails in many ways
         tensors = {}
@@ -63,12 +65,12 @@ def read_tensors(file: Path) -> Tensors:
     return tensors
 
 
-def _unpickle(file: Path, foreign_names: list[str]) -> Any:
+def _unpickle(archive: BinaryIO, foreign_names: list[str]) -> Any:
     stand_ins: list[Any] = []
     for name in foreign_names:
         stand_ins.append((_PlainDict if name.lower().endswith("dict") else _Ignored, name))
     with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return torch.load(archive, map_location="cpu", weights_only=True)
 
 
 def _flattened(content: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:

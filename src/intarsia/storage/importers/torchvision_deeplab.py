@@ -7,6 +7,7 @@ from typing import Any
 from intarsia.data.formats import voc
 from intarsia.storage.card import Fitting
 from intarsia.storage.importers.base import Importer, Reading
+from intarsia.storage.importers.sources import published_url
 from intarsia.storage.importers.state_dicts import Tensors, renamed
 
 PREFIXES = {
@@ -28,11 +29,14 @@ def _read(tensors: Tensors, stated: Mapping[str, Any], file: Path) -> Reading:
         backbone = "mobilenet_v3_large"
     # The size belongs to the published weights. torchvision has no default for a model that was trained elsewhere.
     has_published_classes = len(tensors["classifier.4.weight"]) == len(voc.NAMES)
+    is_published = file.name == Path(published_url(f"deeplabv3_{backbone}")).name  # the name holds their checksum
     return Reading(
         model="torchvision-deeplabv3",
         options={"backbone": backbone},
         tensors=renamed(tensors, PREFIXES),
         fitting=PUBLISHED_FITTING if has_published_classes else None,
+        is_fitting_fixed=is_published,
+        is_normalisation_fixed=is_published,
     )
 
 
