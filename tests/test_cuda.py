@@ -68,7 +68,7 @@ def test_a_run_learns_and_predicts_as_on_a_cpu(data, tmp_path, fields):
     assert (on_gpu == on_cpu).mean() > 0.999
 
 
-def test_replayed_batches_give_the_masks_of_a_cpu(run):
+def test_batches_give_the_masks_of_a_cpu(run):
     images = [scene(seed)[0] for seed in range(200)]
     on_gpu, on_cpu = (intarsia.load(run, device=device).stream(images) for device in ("cuda", "cpu"))
     for found, expected in zip(on_gpu, on_cpu, strict=True):

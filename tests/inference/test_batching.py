@@ -1,8 +1,6 @@
 """What a GPU does, run on the CPU: batches of images and tiles, and the argmax on the device."""
 
 import multiprocessing
-import os
-import signal
 import sys
 import threading
 from dataclasses import replace
@@ -16,8 +14,6 @@ from torch import nn
 
 import intarsia
 from intarsia.evaluation.evaluator import model_evaluator
-from intarsia.inference import workers
-from intarsia.inference.engines import remote
 from intarsia.inference.engines.batching import Batcher
 from intarsia.inference.engines.pytorch import TorchEngine
 from intarsia.inference.options import PredictOptions
@@ -158,55 +154,17 @@ def test_the_tiles_of_one_deep_image_are_batched(model):
     assert network.batch_sizes == {4}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
-@pytest.mark.parametrize(("kinds", "shared_bytes"), [("mask,counts", 1 << 20), ("mask,probabilities", 1000)])
-def test_worker_processes_write_what_threads_do(model, tmp_path, monkeypatch, kinds, shared_bytes):
-    on_device, _ = batched(averager(model))
+def test_a_batched_job_writes_what_a_plain_one_does(model, tmp_path):
     for number in range(9):
-        save(tmp_path / f"photos/{number}.png", np.roll(blobs((40, 50)), 5 * number, axis=1))
+        save(tmp_path / f"photos/{number}.png", np.roll(blobs((48, 64)), 5 * number, axis=1))
     (tmp_path / "photos/4.png").write_bytes(b"broken")
 
-    def results(out):
-        result = intarsia.predict(on_device, tmp_path / "photos", out=tmp_path / out, save=kinds, overwrite=True)
+    def results(predictor, out):
+        result = intarsia.predict(predictor, tmp_path / "photos", out=out, save="probabilities")
         assert (result.images, [error.file[-5:] for error in result.failures]) == (8, ["4.png"])
-        return {file.name: file.read_bytes() for file in (tmp_path / out).rglob("[!.]*.*")}
+        return [np.load(file) for file in sorted(out.glob("probabilities/*.npy"))]
 
-    expected = results("threads")
-    monkeypatch.setattr(remote, "SHARED_BYTES", shared_bytes)
-    settings = {"FEWEST_IMAGES": 1, "CHUNK": 2, "thread_count": lambda: 4, "_is_safe_to_fork": lambda: True}
-    for name, value in settings.items():
-        monkeypatch.setattr(workers, name, value)
-    monkeypatch.setattr("intarsia.inference.job.thread_map", None)
-    assert results("processes") == expected
-    assert results("processes") == expected  # so every worker has recorded its files as ours
-    assert not multiprocessing.active_children()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
-def test_the_engines_error_reaches_the_worker_and_then_the_parent(model):
-    on_device, _ = batched(averager(model))
-    too_small = np.zeros((1, 3, 1, 1), np.uint8)
-    working = workers.process_map(lambda engine, batch: engine.infer(batch, True), on_device.engine, [too_small], 2)
-    with pytest.raises(RuntimeError, match="too small"), working as results:
-        next(results)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
-def test_a_killed_worker_is_a_clear_error(model):
-    on_device, _ = batched(averager(model))
-    working = workers.process_map(lambda engine, _: os.kill(os.getpid(), signal.SIGKILL), on_device.engine, [0], 2)
-    with pytest.raises(intarsia.IntarsiaError, match="was killed"), working as results:
-        next(results)
-    assert not multiprocessing.active_children()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
-@pytest.mark.parametrize(
-    ("other_thread", "logits_per_pixel", "processes"),
-    [("intarsia-batcher_0", 1, 2), ("a notebook's", 1, 0), ("intarsia-batcher_0", 150, 0)],
-)
-def test_when_workers_are_forked(model, monkeypatch, other_thread, logits_per_pixel, processes):
-    on_device, _ = batched(averager(model))
-    monkeypatch.setattr(workers, "thread_count", lambda: 4)
-    monkeypatch.setattr(threading, "enumerate", lambda: [threading.main_thread(), threading.Thread(name=other_thread)])
-    assert workers.processes_for(on_device.engine, [(360, 480)] * 2000, logits_per_pixel) == processes
+    on_device, network = batched(averager(model))
+    expected = results(averager(model), tmp_path / "plain")
+    np.testing.assert_allclose(results(on_device, tmp_path / "batched"), expected, atol=1e-3)
+    assert network.batch_sizes == {4}

@@ -1,7 +1,7 @@
 """The work of one `predict`, with reading, inference and writing overlapped on threads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -10,7 +10,7 @@ from pathlib import Path
 from intarsia.errors import FileError, OutOfMemoryError, memory_for
 from intarsia.imaging.video import Frame, open_video
 from intarsia.imaging.video_writer import video_writer
-from intarsia.inference.engines import Engine, callers_for
+from intarsia.inference.engines import callers_for
 from intarsia.inference.inputs import Input
 from intarsia.inference.options import PredictOptions
 from intarsia.inference.outputs import Outputs, frame_stem, video_name
@@ -20,7 +20,6 @@ from intarsia.inference.previews import preview_images, preview_video
 from intarsia.inference.scale import LazyImage, ScaleChooser
 from intarsia.inference.stacks import StackPage
 from intarsia.inference.tables import TABLES
-from intarsia.inference.workers import process_map, processes_for
 from intarsia.inference.writers import KINDS, Kind, Style
 from intarsia.utils.console import log, track
 from intarsia.utils.files import csv_text
@@ -87,22 +86,12 @@ class Job:
         model = self._model.for_work(previews, self._settings)
         chooser = model.scale_chooser(self._settings)
         chooser.examine(previews)
-        shapes = [preview.shape for preview in previews]
-        callers = callers_for(model.engine, shapes)
+        callers = callers_for(model.engine, [preview.shape for preview in previews])
         shared = callers > 1 and len(items) > 1
 
-        def predict_image(engine: Engine, item: Input) -> Rows | FileError:
-            return self._predict_image(item, model.on_engine(engine), chooser, shared)
-
-        pixels_per_logit = 1 if self._keep_logits else model.card.stride**2
-        processes = processes_for(model.engine, shapes, model.card.outputs / pixels_per_logit)
-        working: AbstractContextManager[Iterator[Rows | FileError]]
-        if processes > 1:
-            working = process_map(predict_image, model.engine, items, processes)
-        else:
-            working = closing(thread_map(partial(predict_image, model.engine), items, threads=callers))
+        predict_image = partial(self._predict_image, model=model, chooser=chooser, shared=shared)
         short_of_memory = []
-        with working as outcomes:
+        with closing(thread_map(predict_image, items, threads=callers)) as outcomes:
             for item, outcome in zip(items, track(outcomes, "Predicting", len(items)), strict=True):
                 if shared and isinstance(outcome, OutOfMemoryError):
                     short_of_memory.append(item)

@@ -11,8 +11,6 @@ Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREAD_NAME = "intarsia-batcher"
-
 
 class Batcher(Generic[Key, Item, Result]):
     """Runs batches on a thread of its own. A batch is whatever came in while the last one ran, so nothing waits idly.
@@ -28,7 +26,7 @@ class Batcher(Generic[Key, Item, Result]):
         self._filling: dict[Key, list[tuple[Item, Future[Result]]]] = {}  # the batches that may still grow
         self._lock = threading.Lock()
         # A forked process needs a runner of its own, since it inherits no threads.
-        self._runner_in = cache(lambda process: ThreadPoolExecutor(1, THREAD_NAME))
+        self._runner_in = cache(lambda process: ThreadPoolExecutor(1))
 
     def submit(self, key: Key, item: Item) -> Future[Result]:
         """Add an item to the next batch of its kind.

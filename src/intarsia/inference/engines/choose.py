@@ -233,6 +233,6 @@ def _open_with_torch(file: Path, device: str | None) -> tuple[Card, Engine]:
     chosen = choose_device(device)
     try:
         with torch_memory_errors():
-            return card, TorchEngine(module, chosen, replay=card.model != OWN_MODULE)
+            return card, TorchEngine(module, chosen)
     except MemoryError:
         raise IntarsiaError(f"The device '{chosen}' has no room for the model. Free it, or use --device cpu.") from None

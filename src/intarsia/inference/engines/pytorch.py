@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -16,7 +16,6 @@ from torch.nn import functional
 from intarsia.classes import Array
 from intarsia.inference.engines.base import BatchingEngine
 from intarsia.inference.engines.batching import Batcher
-from intarsia.inference.engines.cuda_graphs import Replayer
 from intarsia.utils.devices import memory_format, torch_memory_errors, without_tf32
 
 GPU_BATCH = 16
@@ -43,22 +42,16 @@ class TorchEngine(BatchingEngine):
         module: A network that gives a list of logits. It is moved to the device.
         device: Where it runs.
         largest_batch: By default `GPU_BATCH` with CUDA, and 1 elsewhere.
-        replay: Whether to use CUDA graphs, which suit a network of ours that is no longer being trained.
     """
 
     name = "torch"
 
-    def __init__(
-        self, module: nn.Module, device: torch.device, largest_batch: int | None = None, replay: bool = False
-    ) -> None:
+    def __init__(self, module: nn.Module, device: torch.device, largest_batch: int | None = None) -> None:
         is_cuda = device.type == "cuda"
         self.largest_batch = largest_batch or (GPU_BATCH if is_cuda else 1)
         module = module.to(device, memory_format=memory_format(device)).eval()  # type: ignore[call-overload]
-        forward: Callable[[Tensor], Tensor] = partial(_logits, module)
-        if replay and is_cuda:
-            forward = Replayer(forward)
         # Nothing here refers back to the engine, so its thread and its memory are freed as soon as it is dropped.
-        self._batcher = Batcher(partial(_run_within_memory, forward, device), lambda work: work.batch_size)
+        self._batcher = Batcher(partial(_run_within_memory, module, device), lambda work: work.batch_size)
 
     def infer(self, batch: Array, shared: bool) -> Array:
         """See `Engine.infer`."""
@@ -77,20 +70,16 @@ class TorchEngine(BatchingEngine):
         return self._batcher.submit(_Work(image.shape, pixels.dtype, batch_size, mask_shape), pixels)
 
 
-def _run_within_memory(
-    forward: Callable[[Tensor], Tensor], device: torch.device, work: _Work, images: list[Tensor]
-) -> Sequence[Array]:
+def _run_within_memory(module: nn.Module, device: torch.device, work: _Work, images: list[Tensor]) -> Sequence[Array]:
     """What `_run_batch` gives. If the device cannot hold a whole batch, the images run one by one."""
     if work.batch_size > 1:
         with suppress(MemoryError):
-            return _run_batch(forward, device, work, images)
+            return _run_batch(module, device, work, images)
     alone = work._replace(batch_size=1)
-    return [_run_batch(forward, device, alone, [image])[0] for image in images]
+    return [_run_batch(module, device, alone, [image])[0] for image in images]
 
 
-def _run_batch(
-    forward: Callable[[Tensor], Tensor], device: torch.device, work: _Work, images: list[Tensor]
-) -> Sequence[Array]:
+def _run_batch(module: nn.Module, device: torch.device, work: _Work, images: list[Tensor]) -> Sequence[Array]:
     """The mask, or the (rows, columns, classes) logits, of each of some flattened images."""
     count = len(images)
     is_cuda = device.type == "cuda"
@@ -100,7 +89,7 @@ def _run_batch(
         torch.cat(images, out=on_host[:count].view(-1))
         on_device = torch.zeros_like(on_host, device=device)
         on_device[:count].copy_(on_host[:count], non_blocking=is_cuda)
-        logits = forward(on_device)[:count]
+        logits = _logits(module, on_device)[:count]
         if work.mask_shape is None:
             return list(logits.permute(0, 2, 3, 1).contiguous().cpu().numpy())
         return list(_upsampled_argmax(logits, work.mask_shape).cpu().numpy())
