@@ -237,6 +237,18 @@ def test_the_normalisation_is_worked_out_from_the_first_batch_norm(name):
     assert likeliest_normalisation(stem, 3, NAMED["imagenet"])[0] == NAMED[name]
 
 
+@pytest.mark.parametrize("name", ["imagenet", "unit"])
+@pytest.mark.parametrize("bands", [1, 3])
+def test_a_short_training_shows_its_normalisation(name, bands):
+    torch.manual_seed(0)
+    mean, std = (torch.tensor(values).float().view(-1, 1, 1) for values in NAMED[name].for_bands(bands))
+    images = (as_tensor(*(scene(seed, (32, 32))[0] for seed in range(4)))[:, :bands] - mean) / std
+    stem = torch.nn.Sequential(torch.nn.Conv2d(bands, 32, 3, padding=1), torch.nn.BatchNorm2d(32))
+    for _ in range(50):
+        stem(images)
+    assert likeliest_normalisation(stem, bands, NAMED["imagenet"])[0] == NAMED[name]
+
+
 class AttributeDict(dict):
     """As Lightning keeps its hyper-parameters."""
 

@@ -9,8 +9,9 @@ from torch import nn
 from intarsia.classes import Array
 from intarsia.models.base import IMAGENET_MEAN, IMAGENET_STD
 
-FEWEST_BATCHES = 100  # before which BatchNorm's statistics have not settled
+FEWEST_BATCHES = 10  # what remains of BatchNorm's starting values after these favours the default
 DECISIVE = 3  # how much greater a log-likelihood must be, to overrule a project's default
+DECISIVE_FOR_GREY = 1  # which has no tint to give evidence
 IMPLAUSIBLE = -25
 
 # What collections of images are like, for pixels from 0 to 1.
@@ -64,7 +65,7 @@ def likeliest_normalisation(network: nn.Module, bands: int, default: Normalisati
         return default, "its project's default, but its BatchNorm has seen other values, so the masks may be wrong"
     if best == default:
         return default, "its project's default, and what its BatchNorm suggests"
-    if scores[best] - scores[default] < DECISIVE:
+    if scores[best] - scores[default] < (DECISIVE_FOR_GREY if bands == 1 else DECISIVE):
         return default, "its project's default, which its BatchNorm does not confirm"
     return best, f"what its BatchNorm suggests, although its project's default is {name_of(default)}"
 
