@@ -113,6 +113,8 @@ def test_void_takes_added_and_renamed_classes(labelled):
     assert np.array_equal(masks["images/train/00.png"], np.array([0, 255, 1, 255])[painted])
     again = intarsia.open_dataset(labelled, **dataset.convention.options.to_dict())  # as resuming does
     assert again.classes == dataset.classes
+    with serving(labelled, void="green,crimson") as page:
+        assert 1 not in page.mask("images/train/01.png")
 
 
 def test_painted_images_keep_their_split_and_can_be_split(tmp_path):

@@ -12,7 +12,7 @@ from intarsia.data.manifest.source import Source
 from intarsia.data.options import DataOptions
 from intarsia.data.painted.bare import read_own_labels
 from intarsia.data.painted.folder import find_painted
-from intarsia.data.painted.overlay import lay_over
+from intarsia.data.painted.overlay import for_own_labels, lay_over
 from intarsia.data.sample import Sample, UnlabelledImage
 from intarsia.data.scan import FileTree
 from intarsia.data.splits.membership import HELD_OUT
@@ -34,9 +34,10 @@ def open_without_painted(data: PathLike, options: DataOptions) -> Dataset:
     root = root_of(data)
     is_empty = root.is_dir() and not list_files(root)
     description = Description(root, [], manifest=None, sources=[Source()]) if is_empty else describe(data)
-    contents = read_own_labels(description, options)
     tree = FileTree(root, description.files)
-    for folder in find_painted(tree):
+    folders = find_painted(tree)
+    contents = read_own_labels(description, for_own_labels(options, folders))
+    for folder in folders:
         if folder.home:  # a sub-folder was labelled by itself
             contents = lay_over(contents, folder, tree)
     return dataset_of(contents, root, description.manifest)

@@ -49,13 +49,9 @@ def read_all_labels(
     if not folders:
         return read_contents(description, options, known, reuse_values, pinned)
 
-    painted = [entry for folder in folders for entry in folder.read_classes() if not entry.removed]
-    # The dataset's own labels know a class by its old name, and an added one not at all.
-    old_names = {name_key(entry.name): entry.original for entry in painted}
-    own_void = [old_names.get(name_key(word), word) for word in options.void]
-    own_options = replace(options, void=tuple(filter(None, own_void)))
-    contents = read_own_labels(description, own_options, known, reuse_values, pinned)
+    contents = read_own_labels(description, for_own_labels(options, folders), known, reuse_values, pinned)
 
+    old_names = _old_names(folders)
     remembered = [name for convention in known for name in convention.ignored_names]
     added_void = [word for word in (*options.void, *remembered) if name_key(word) in old_names]
     void = tuple(dict.fromkeys([*contents.convention.options.void, *added_void]))
@@ -68,6 +64,23 @@ def read_all_labels(
         problems = [*contents.layout.problems, Problem("unreadable", str(description.root), cause)]
         raise UnreadableDataError(contents.layout.format, 0, problems)
     return contents
+
+
+def for_own_labels(options: DataOptions, folders: Sequence[PaintedFolder]) -> DataOptions:
+    """The options for a dataset's own labels, which know a class by its old name, and an added one not at all.
+
+    Args:
+        options: The user's options.
+        folders: The painted labels.
+    """
+    old_names = _old_names(folders)
+    void = [old_names.get(name_key(word), word) for word in options.void]
+    return replace(options, void=tuple(filter(None, void)))
+
+
+def _old_names(folders: Sequence[PaintedFolder]) -> dict[str, str | None]:
+    painted = [entry for folder in folders for entry in folder.read_classes() if not entry.removed]
+    return {name_key(entry.name): entry.original for entry in painted}
 
 
 def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Contents:
