@@ -234,6 +234,38 @@ def test_painted_classes_follow_a_class_table_that_is_edited(labelled, names, va
     assert np.array_equal(masks["images/train/00.png"], np.array(values)[painted])
 
 
+def test_painted_classes_follow_a_colour_that_is_renamed(tmp_path):
+    with_masks(tmp_path, [np.uint8([[0, 0, 0], [128, 0, 0], [0, 128, 0]])[scene(0)[1]]] * 2)
+    table = "name,r,g,b\nbackground,0,0,0\n{},128,0,0\nblue,0,128,0"
+    write(tmp_path / "class_dict.csv", table.format("red"))
+    with serving(tmp_path) as page:
+        page.paint("images/0.jpg", CORNER, 1)
+    write(tmp_path / "class_dict.csv", table.format("crimson"))
+    assert masks_by_name(tmp_path)[0].classes.names == ("background", "crimson", "blue")
+
+
+def test_an_ignored_class_is_not_taken_for_a_new_one_that_has_its_value(labelled):
+    name = "images/train/00.png"
+    with serving(labelled) as page:
+        page.paint(name, CORNER, 2)
+    write(labelled / "classes.txt", "background\nred\nant\nblue")
+    assert masks_by_name(labelled, void="blue")[1][name][0, 0] == 255
+    with serving(labelled, void="blue") as page:
+        page.paint(name, np.s_[-1], 1)
+    dataset, masks = masks_by_name(labelled)
+    assert dataset.classes.names[masks[name][0, 0]] == "blue"
+
+
+def test_strokes_that_hide_a_later_whole_mask_are_pointed_out(labelled):
+    save(labelled / "images/train/new.png", scene(9)[0])
+    with serving(labelled) as page:
+        for name in ("images/train/00.png", "images/train/new.png"):
+            page.paint(name, CORNER, 1)
+    save(labelled / "masks/train/new.png", scene(9)[1])
+    (problem,) = intarsia.check(labelled).problems
+    assert problem.file.endswith("new.png.png") and "Delete it" in problem.message
+
+
 @pytest.mark.parametrize(
     ("file", "text"),
     [
@@ -310,9 +342,10 @@ def test_an_unused_class_is_removed_and_the_others_keep_their_pixels(labelled):
         assert dataset.classes.names == (*NAMES, "yellow")
         assert np.array_equal(masks[name], np.minimum(painted, 3))
 
+        page.json("classes/4", {"name": "gren"})
         painted = page.paint(name, np.s_[-1], 3)  # as a tab does that has not heard of the removal
     dataset, masks = masks_by_name(labelled)
-    assert dataset.classes.names == (*NAMES, "gren", "yellow")
+    assert dataset.classes.names == (*NAMES, "gren 2", "gren")
     assert np.array_equal(masks[name], painted)
 
 

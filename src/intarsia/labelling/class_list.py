@@ -8,6 +8,7 @@ import numpy as np
 
 from intarsia.classes import MAX_CLASSES, VOID, Array, Classes, default_colour, hex_colour, is_background, name_key
 from intarsia.data.class_tables.entries import Entry, clean_label
+from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.painted.folder import PaintedClass, PaintedFolder, match_classes, own_value, read_painted_mask
 from intarsia.errors import IntarsiaError
 from intarsia.imaging.drawing import brightened
@@ -21,21 +22,22 @@ class ClassList:
 
     Args:
         folder: Where they are stored.
-        own: The classes of the dataset's own labels.
+        own: The mapping of the dataset's own labels.
     """
 
-    def __init__(self, folder: PaintedFolder, own: Classes) -> None:
+    def __init__(self, folder: PaintedFolder, own: LabelMapping) -> None:
         self._folder = folder
-        self._own = brightened(own)
+        self._own = own
 
     def entries(self) -> list[PaintedClass]:
         """The stored classes, followed by any of the dataset's own that are not among them."""
         entries = self._folder.read_classes()
         matches = match_classes(entries, self._own)
-        for index, name in enumerate(self._own.names):
-            value = own_value(self._own, index)
+        shown = brightened(self._own.classes)
+        for index, name in enumerate(shown.names):
+            value = own_value(self._own.classes, index)
             if index not in matches:
-                entries.append(PaintedClass(name, hex_colour(self._own.colours[index]), name, value))
+                entries.append(PaintedClass(name, hex_colour(shown.colours[index]), name, value))
                 continue
             position = matches.index(index)
             stored = entries[position]
@@ -69,7 +71,7 @@ class ClassList:
         entries = self.entries()
         for value, entry in enumerate(entries):
             if entry.removed and value in mask:
-                entries[value] = replace(entry, removed=False)
+                entries[value] = replace(entry, name=_free_name(entry.name, entries), removed=False)
         self._save(entries)
 
     def add(self, names: Sequence[str]) -> list[int]:
@@ -142,6 +144,13 @@ def _valid_name(text: str) -> str:
     if Entry(name).is_void:
         raise IntarsiaError(f"'{name}' is the word for pixels without a label. Leave them unpainted, or erase them.")
     return name
+
+
+def _free_name(name: str, entries: Sequence[PaintedClass]) -> str:
+    """A name, with a number after it if a class has it already."""
+    taken = {name_key(entry.name) for entry in entries if not entry.removed}
+    names = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
+    return next(name for name in names if name_key(name) not in taken)
 
 
 def _free_colour(name: str, entries: Sequence[PaintedClass]) -> str:

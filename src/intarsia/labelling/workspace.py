@@ -41,7 +41,7 @@ class Workspace:
             log.warning("%s", line)
         self.folder = PaintedFolder(dataset.root)
         self.images = Images(dataset)
-        self.classes = ClassList(self.folder, dataset.classes)
+        self.classes = ClassList(self.folder, dataset.mapping)
         if options.classes:
             is_named_on_page = any(entry.name != entry.original for entry in self.classes.entries())
             if not dataset.classes.named and not is_named_on_page:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from intarsia.classes import MAX_CLASSES, VOID, Array, Classes, Colour, name_key, pack, unpack
+from intarsia.data.labels.mapping import LabelMapping
 from intarsia.data.scan import FileTree
 from intarsia.errors import FileError
 from intarsia.imaging.masks import read_raw_mask
@@ -160,19 +161,21 @@ def own_value(classes: Classes, index: int) -> int:
     return pack(classes.colours[index]) if classes.ids is None else classes.ids[index]
 
 
-def match_classes(painted: Sequence[PaintedClass], classes: Classes) -> list[int | None]:
+def match_classes(painted: Sequence[PaintedClass], own: LabelMapping) -> list[int | None]:
     """Which of a dataset's own classes each painted one is, or None. The dataset's may have been renamed since.
 
     Args:
         painted: The painted classes.
-        classes: The classes of the dataset's own labels.
+        own: The mapping of the dataset's own labels.
     """
+    classes = own.classes
+    listed = {entry.name for entry in own.entries}  # one that is listed but ignored was not renamed
     by_name = {name_key(name): index for index, name in enumerate(classes.names)}
     by_value: dict[int | None, int] = {own_value(classes, index): index for index in range(len(classes))}
     best_clue_first = (
         [by_name.get(name_key(entry.original or "")) for entry in painted],
         [by_name.get(name_key(entry.name)) for entry in painted],
-        [by_value.get(entry.value) for entry in painted],
+        [None if entry.original in listed else by_value.get(entry.value) for entry in painted],
     )
     matches: list[int | None] = [None] * len(painted)
     for guesses in best_clue_first:

@@ -26,6 +26,7 @@ from intarsia.utils.files import read_bytes
 from intarsia.utils.parallel import or_error, thread_map
 
 IMAGE_IS_GONE = "was painted on an image that the dataset lacks, so it is not used. If that has moved, move this alike."
+HIDES_LABELS = "labels under half as many pixels as the image's own labels, which it replaces. Delete it to use those."
 
 
 def read_all_labels(
@@ -116,9 +117,12 @@ def lay_over(contents: Contents, folder: PaintedFolder, tree: FileTree) -> Conte
     for name, result in zip(files, thread_map(or_error(read), files, chunk=CHUNK), strict=True):
         if isinstance(result, FileError):
             layout.problems.append(Problem.of("unreadable", result))
-        else:
-            samples[name], counts[name], shapes[name] = result
-            unlabelled.pop(name, None)
+            continue
+        own_pixels = np.sum(counts.get(name, 0))
+        samples[name], counts[name], shapes[name] = result
+        unlabelled.pop(name, None)
+        if counts[name].sum() < own_pixels / 2:  # as when whole masks arrive for images that have strokes
+            layout.warn("duplicate", files[name], HIDES_LABELS)
 
     _forget_mended_problems(layout, before=contents.masks.samples, after=list(samples.values()))
     placed = list(samples.values())
@@ -156,7 +160,7 @@ def _joined_classes(
     names = list(own.names)
     colours = list(own.colours)
     indices = []
-    for entry, match in zip(painted, match_classes(painted, own), strict=True):
+    for entry, match in zip(painted, match_classes(painted, mapping), strict=True):
         is_ignored = name_key(entry.name) in ignored or name_key(entry.original or "") in ignored
         if match is None and (is_ignored or entry.removed):
             indices.append(VOID)

@@ -259,6 +259,7 @@ class Suggester:
             self._status = Status("ready")
         except Exception as error:  # painting goes on, whatever the cause
             self._status = Status("unavailable", reason=str(error).partition("\n")[0] or repr(error))
+            log.warning("Painting works, but strokes give no suggestions. %s", self._status.reason)
 
     def _attempt(self, key: str, cache: Recent, item: Any) -> bool:
         """Fill a cache, if that can be done. An image that fails is passed over, so that it spoils no other."""

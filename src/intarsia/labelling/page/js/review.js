@@ -1,13 +1,14 @@
 // Walking through the labels that the model doubts.
 
 import { getJson, getMask } from "./api.js";
-import { $, setAttributes, toast } from "./dom.js";
+import { $, setAttributes, sleep, toast } from "./dom.js";
 import { openImage } from "./opening.js";
 import { editable } from "./sheet.js";
 import { state, update, watch } from "./state.js";
 import { focusOn, toStage, view } from "./view.js";
 
 const MOST_SUSPECTS = 500;
+const WAIT_MILLISECONDS = 200;
 const MARGIN_SHARE = 0.15; // of a suspect's box, which was found on a coarse grid
 
 let checked = new Set(); // the images that the present model has looked at
@@ -54,7 +55,7 @@ export async function showSuspect(suspect) {
 export async function nextSuspect() {
   update({ list: "errors" });
   const unseen = () => state.suspects.find((suspect) => !seen.has(suspect));
-  if (!unseen()) await scanning;
+  while (scanning && !unseen()) await sleep(WAIT_MILLISECONDS); // a whole scan may take an hour
   if (state.list !== "errors" || !state.model) return;
   if (unseen()) return showSuspect(unseen());
   update({ suspect: null });
