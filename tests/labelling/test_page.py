@@ -180,6 +180,9 @@ def test_a_model_suggests_regions_and_finds_a_wrong_label(open_tab, data, run, t
         accepted = np.where(flood(suggestion, (row, column), connectivity=1), 2, 255)
         assert np.array_equal(tab.saved(tmp_path, "images/19.png"), accepted)
 
+        tab.keys("Shift+A")
+        tab.shows("#coach", "Every pixel has a label")
+
         tab.keys("r")
         tab.ready("images/17.png").shows("#review", "Labelled “blue”, but the model is")
         tab.keys("m")
@@ -224,6 +227,15 @@ def test_failures_are_shown_and_a_save_is_tried_again(open_tab, tmp_path):
         assert np.unique(np.nonzero(tab.saved(tmp_path, "00.png") == 0)[0]).tolist() == [20]
         expect(tab.page.locator("#alarm")).to_be_hidden()
 
+        tab.keys("ArrowRight")
+        tab.ready("01.png")
+        (tmp_path / "01.png").unlink()
+        tab.stroke((5.5, 20.5))
+        tab.page.get_by_role("button", name="Discard it").click()
+        tab.shows("#stage-note", "cannot be opened")
+        tab.keys("ArrowLeft")
+        tab.ready("00.png")
+
         tab.keys("t")
         tab.page.get_by_role("button", name="Start training").click()
         tab.shows("#training-title", "The training failed")
@@ -252,7 +264,7 @@ def test_names_stay_text_and_a_long_list_has_few_rows(open_tab, tmp_path):
         tab.keys("2")
         tab.stroke((5.5, 20.5))
         assert (tab.saved(tmp_path, f"{markup}.png")[20, 5], server.classes) == (2, ["a", markup])
-        tab.keys("Delete")
+        tab.keys("1", "c", "Escape", "q", "Delete")
         tab.shows("#toast", f"is painted on {markup}.png")
         assert tab.page.locator(".row").count() < 12
         tab.page.get_by_placeholder("Find an image").fill("499")

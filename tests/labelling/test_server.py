@@ -164,6 +164,25 @@ def test_closing_does_not_wait_for_the_weights(tmp_path):
     released.set()
 
 
+def test_a_folder_that_was_moved_is_not_made_again(page, tmp_path):
+    (tmp_path / "data").rename(tmp_path / "moved")
+    assert status_of(page, "api/images/0/labels", edit(BLANK, BLANK * 0)) == status_of(page, "api/status") == 422
+    assert not (tmp_path / "data").exists()
+
+
+def test_the_process_for_training_ends_with_the_server(tmp_path):
+    """`label` stands in for `train`, since it would never end by itself."""
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as server:
+        command = [sys.executable, "-m", "intarsia.labelling.tethered", str(server.pid), "label", str(tmp_path)]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+        assert b"http" in process.stdout.readline() and process.poll() is None
+        server.kill()
+    try:
+        process.communicate(timeout=120)
+    finally:
+        process.kill()
+
+
 def test_a_port_in_use_is_refused(page, tmp_path):
     with refused("--port"), serving(tmp_path / "data", port=urlsplit(page.url).port):
         pass

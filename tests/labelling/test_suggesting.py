@@ -69,6 +69,18 @@ def start(encoder):
         yield started
 
 
+def test_only_a_large_region_beside_unpainted_pixels_has_a_rim():
+    mask = np.full((256, 256), VOID, np.uint8)
+    mask[:100] = 0
+    mask[200:208] = 1
+    points = sample_points("a", mask)
+    rows = 256 * points.places[:, 0]
+    assert points.is_rim[(rows > 85) & (rows < 100)].all()
+    assert not points.is_rim[(rows < 75) | (rows > 100)].any()
+    mask[103:] = 1  # what remains is an outline
+    assert not sample_points("a", mask).is_rim.any()
+
+
 def test_importing_it_loads_no_torch():
     code = "import sys, intarsia.labelling.suggesting; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -12,7 +12,7 @@ from werkzeug.exceptions import HTTPException
 
 from intarsia.classes import Array, is_background
 from intarsia.data.painted.folder import PaintedClass
-from intarsia.errors import IntarsiaError
+from intarsia.errors import FileError, IntarsiaError
 from intarsia.labelling import pictures
 from intarsia.labelling.guards import HEADERS, MOST_UPLOAD_BYTES
 from intarsia.labelling.images import Images
@@ -73,6 +73,14 @@ def _with_headers(response: Response) -> Response:
 
 def _workspace() -> Workspace:
     return current_app.extensions["workspace"]
+
+
+@api.before_request
+def _require_folder() -> None:
+    """Otherwise its labels would seem to be gone, and a save would make the folder afresh."""
+    root = _workspace().folder.root
+    if not root.is_dir():
+        raise FileError(root, "has been moved or deleted. Put it back, or start again on its new place.")
 
 
 def _name(number: int) -> str:

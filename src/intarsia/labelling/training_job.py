@@ -84,10 +84,11 @@ class TrainingJob:
             if minutes:
                 options += ["--minutes", str(minutes)]
             # -P keeps the working folder, which may be a dataset from anywhere, out of the import path.
-            command = [sys.executable, "-P", "-X", "utf8", "-m", "intarsia", "train", *self._arguments, *options]
+            python = [sys.executable, "-P", "-X", "utf8"]
+            intarsia = [*python, "-m", "intarsia.labelling.tethered", str(os.getpid())]
             output = tempfile.TemporaryFile()  # noqa: SIM115 - `_follow` closes it
             self._process = subprocess.Popen(
-                command,
+                [*intarsia, "train", *self._arguments, *options],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.PIPE,

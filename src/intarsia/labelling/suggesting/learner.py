@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FEATURES_KEPT = 14  # images, at up to 11 MB each
 GLIMPSES_KEPT = 1000
+RIM_WEIGHT = 0.01
 
 # All that a regression depends on: its teachers, the open image's points, the number of classes, and any model.
 Syllabus = tuple[tuple[Points, ...], Points | None, int, TrainedModel | None]
@@ -68,5 +69,8 @@ class Learner:
         lessons = []
         for points in teachers:
             predicted = model.in_labels(model.at_points[points], classes) if model else None
-            lessons.append(Lesson(self.at_points[points], points.labels, points.weights, predicted, points is focus))
+            weights = points.weights
+            if points is focus:  # a rim looks like the unpainted pixels beside it, so its class would spill onto them
+                weights = np.where(points.is_rim, RIM_WEIGHT * weights, weights)
+            lessons.append(Lesson(self.at_points[points], points.labels, weights, predicted, points is focus))
         return fit(lessons, classes, self._emphasis)

@@ -17,6 +17,11 @@ PAINTED_POINTS = 500  # of an image, at most
 UNPAINTED_POINTS = 250
 UNPAINTED_WEIGHT = 0.6  # of a whole image's unpainted pixels, against its painted ones
 MOST_TEACHERS = 40
+# These are in cells of the grid.
+THINNEST_GAP = 5  # a thinner unpainted line is only the outline between two labels
+WIDEST_RIM = 24
+RIM_REACH = 8
+RIM_DROP = 5  # more than half the width of a usual stroke, which so has no rim
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Points:
         places: The (points, 2) y and x, as shares of the image's height and width.
         labels: The class of each point, or VOID where nothing is painted.
         weights: How much each point counts.
+        is_rim: Whether each lies on the rim of a large region, where that borders on unpainted pixels.
         classes: The classes among the labels.
     """
 
@@ -35,6 +41,7 @@ class Points:
     places: Array
     labels: Array
     weights: Array
+    is_rim: Array
     classes: frozenset[int]
 
 
@@ -67,14 +74,28 @@ def sample_points(key: str, mask: Array) -> Points | None:
     places = (np.column_stack(np.unravel_index(cells, grid.shape)) + 0.5) / grid.shape
     labels = grid.flat[cells]
     sampled_classes = frozenset(labels.tolist()) - {VOID}
-    return Points(key, places.astype(np.float32), labels, weights.astype(np.float32), sampled_classes)
+    is_rim = _rims(grid).flat[cells]
+    return Points(key, places.astype(np.float32), labels, weights.astype(np.float32), is_rim, sampled_classes)
+
+
+def _rims(grid: Array) -> Array:
+    """The painted cells that have another nearby which lies much further from all that is unpainted."""
+    is_painted = grid != VOID
+    without_outlines = cv2.morphologyEx(is_painted.view(np.uint8), cv2.MORPH_CLOSE, _square(THINNEST_GAP))
+    depth = np.minimum(cv2.distanceTransform(without_outlines, cv2.DIST_L2, 3), WIDEST_RIM)
+    deepest_nearby = cv2.dilate(depth, _square(2 * RIM_REACH + 1))
+    return is_painted & (deepest_nearby - depth > RIM_DROP)
+
+
+def _square(side: int) -> Array:
+    return np.ones((side, side), np.uint8)
 
 
 def _shrunk(mask: Array) -> Array:
     """A small copy of a mask, in which even the thinnest stroke remains."""
     shape = fitted_shape(mask.shape, GRID_SIDE)
     reach = 2 * (math.ceil(max(mask.shape) / GRID_SIDE) // 2) + 1
-    widened = cv2.erode(mask, np.ones((reach, reach), np.uint8))  # takes the minimum, and VOID is the maximum
+    widened = cv2.erode(mask, _square(reach))  # takes the minimum, and VOID is the maximum
     grid = resize_mask(mask, shape)
     return np.where(grid == VOID, resize_mask(widened, shape), grid)
 

@@ -85,7 +85,10 @@ export async function removeClass(value) {
 async function addClass(event) {
   event.preventDefault();
   const input = $("#add-class input");
+  const known = state.classes;
   const { values } = await postJson("classes", { names: [input.value] });
+  const existing = known[values[0]];
+  if (existing) toast(`There is a class “${existing.name}” already.`);
   input.value = "";
   input.blur();
   await refreshStatus();

@@ -19,7 +19,10 @@ function advice() {
   const { classes, marks, sheet, suggestion } = state;
   if (!marks.length) return ["Add some images", "They are copied into the folder, and never leave this machine."];
   if (!sheet) return ["", ""];
-  if (classValues().length < 2) return ["Name your classes", "Add at least two on the right. The background is one too."];
+  if (classValues().length < 2) return ["Name your classes", "Add at least two on the right. A background is one too."];
+  if (sheet.isFull && marks[sheet.number] === "p" && state.tool !== "pan") {
+    return ["Every pixel has a label", "Paint over any mistakes. Then go to the next image, or press Train."];
+  }
   if (state.tool in TOOL_ADVICE) return TOOL_ADVICE[state.tool];
 
   const mark = marks[sheet.number];
@@ -44,5 +47,6 @@ function showAdvice() {
 }
 
 export function startCoach() {
-  watch(["folder", "classes", "marks", "sheet", "suggestion", "tool", "chosenClass", "model", "training"], showAdvice);
+  watch(["folder", "classes", "marks", "model", "training"], showAdvice);
+  watch(["sheet", "edits", "suggestion", "tool", "chosenClass"], showAdvice);
 }

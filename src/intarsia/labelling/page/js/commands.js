@@ -7,7 +7,7 @@ import { openNext } from "./opening.js";
 import { mend, nextSuspect } from "./review.js";
 import { editable } from "./sheet.js";
 import { classValues, state, update, watch } from "./state.js";
-import { acceptAll, closePolygon, dropCorners } from "./tools.js";
+import { acceptAll, closePolygon, dropCorners, pickClass } from "./tools.js";
 import { fit, panBy, zoomBy } from "./view.js";
 
 const ZOOM_STEP = 1.4;
@@ -34,7 +34,12 @@ const COMMANDS = {
   polygon: tool("polygon", "Polygon", "P"),
   fill: tool("fill", "Fill", "F"),
   accept: tool("accept", "Accept a suggested region", "A"),
-  acceptAll: { title: "Accept the whole suggestion", keys: ["Shift+A"], run: acceptAll, when: () => state.suggestion },
+  acceptAll: {
+    title: "Accept the whole suggestion",
+    keys: ["Shift+A"],
+    run: acceptAll,
+    when: () => state.suggestion && !state.sheet.isFull,
+  },
   closePolygon: { title: "Close the polygon", keys: ["Enter"], run: closePolygon },
   dropCorner: { title: "Drop its last corner", keys: ["Backspace"], run: () => dropCorners(1) },
   dropPolygon: { title: "Drop the polygon", keys: ["Escape"], run: () => dropCorners() },
@@ -60,6 +65,7 @@ const COMMANDS = {
   },
   classAbove: { title: "The class above", keys: ["↑"], run: () => stepClass(-1) },
   classBelow: { title: "The class below", keys: ["↓"], run: () => stepClass(1) },
+  pickClass: { title: "The class under the pointer", keys: ["Q"], run: pickClass },
   addClass: { title: "Add a class", keys: ["C"], run: () => $("#add-class input").focus() },
   rename: {
     title: "Rename the class",
@@ -121,6 +127,7 @@ function onKey(event) {
   const focus = event.target.closest("dialog") ? document.body : event.target; // it lingers in a dialog that has just closed
   const isTyping = focus.matches("select, input:not([type=range], [type=checkbox])");
   const isForControl = focus.matches("button, input") && ["Enter", ...Object.values(SYMBOLS)].includes(key);
+  if (isTyping && key === "Escape") focus.blur();
   if (isTyping || isForControl || $("dialog[open]")) return;
   const command = Object.values(COMMANDS).find(({ keys }) => keys.includes(key));
   if (!command) return;

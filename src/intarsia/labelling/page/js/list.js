@@ -60,7 +60,7 @@ function showRows() {
 
 function newRow(place) {
   const { name } = state.folder.images[items[place].number];
-  const title = element("span", { className: "clipped" }, name.split("/").pop());
+  const title = element("span", { className: "clipped at-start" }, element("bdi", {}, name));
   const words = element("span", { className: "words" }, title, element("small", { className: "clipped" }));
   const row = element("button", { className: "row", title: name }, element("span", { className: "thumbnail" }), words);
   row.style.top = `${place * ROW_HEIGHT}px`;

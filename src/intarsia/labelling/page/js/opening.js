@@ -13,6 +13,10 @@ let latestOpening = 0;
 /** Resolves to whether the image is then the open one. */
 export async function openImage(number) {
   if (state.sheet?.number === number && state.number === number) return true;
+  if (state.saving === "failed") {
+    toast("Another image can be opened once the last change is saved, or discarded.");
+    return false;
+  }
   const opening = ++latestOpening;
   state.sheet?.commit();
   update({ number });

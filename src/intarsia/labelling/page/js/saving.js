@@ -32,7 +32,7 @@ async function sendAll() {
       if (earlier === target.revision) target.revision = revision;
       waiting.splice(0, edits.length);
     } catch (error) {
-      $("#alarm").textContent = `Your last change is not saved. ${error.message} Trying again…`;
+      $("#alarm p").textContent = `Your last change is not saved. ${error.message} Trying again…`;
       update({ saving: "failed" });
       await sleep(RETRY_MILLISECONDS);
     }
@@ -45,6 +45,12 @@ function send(edits) {
   return postBytes(`images/${target.number}/labels`, body, { keepalive: body.size < MOST_KEEPALIVE_BYTES });
 }
 
+/** The way out when a save can never succeed, as after its image was deleted. */
+function discard() {
+  waiting.length = 0;
+  location.reload();
+}
+
 function showState() {
   $("#save-state").textContent = WORDS[state.saving];
   $("#save-state").dataset.state = state.saving;
@@ -54,6 +60,7 @@ function showState() {
 export function startSaving() {
   watch(["saving"], showState);
   showState();
+  $("#alarm button").addEventListener("click", discard);
   addEventListener("beforeunload", (event) => waiting.length && event.preventDefault());
   addEventListener("pagehide", () => waiting.length && send(waiting)); // an edit that arrives twice does no harm
 }

@@ -12,6 +12,7 @@ export class Sheet {
   #settled; // the labels without the stroke under way
   #top = Infinity; // the rows that the stroke has touched
   #bottom = 0;
+  hasJustAccepted = false; // whether the latest step accepted a part of the suggestion
 
   /** `facts` has the image's `width`, `height` and `bands`, and `saved` its labels' `pixels` and `revision`. */
   constructor(number, facts, saved) {
@@ -23,6 +24,10 @@ export class Sheet {
 
   get isMidStroke() {
     return this.#bottom > 0;
+  }
+
+  get isFull() {
+    return !this.labels.includes(VOID);
   }
 
   /** Take the labels that the server has. */
@@ -101,6 +106,7 @@ export class Sheet {
   }
 
   #publish(edit) {
+    this.hasJustAccepted = false;
     if (edit) save(this, edit);
     update({ edits: state.edits + 1 });
   }

@@ -8,11 +8,13 @@ let answered = {}; // what the latest request was for
 
 /** One request at a time. Whatever changes meanwhile is covered by a single further one. */
 async function refresh() {
-  const { sheet, suggester, classes } = state;
+  const { sheet, suggester, classes, model } = state;
   if (!sheet || state.suggesting || state.saving !== "saved") return;
   const lessons = [suggester.state, suggester.version, suggester.pending > 0, classes.length].join();
   if (answered.sheet === sheet && answered.lessons === lessons) return;
-  answered = { sheet, lessons };
+  // What the user is accepting region by region must not shift meanwhile.
+  if (answered.sheet === sheet && answered.model === model && sheet.hasJustAccepted) return;
+  answered = { sheet, lessons, model };
 
   update({ suggesting: true });
   const outcome = await getMask(`images/${sheet.number}/suggestion`).then(

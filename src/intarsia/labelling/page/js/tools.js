@@ -1,5 +1,6 @@
 // What the pointer does on the stage.
 
+import { chooseClass } from "./classes.js";
 import { $, setAttributes, toast } from "./dom.js";
 import { redraw } from "./overlay.js";
 import * as shapes from "./shapes.js";
@@ -91,6 +92,7 @@ function paintSuggestedRegion(sheet, seed, value) {
     sheet.painter(value, (index) => sheet.labels[index] === VOID),
   );
   sheet.commit();
+  sheet.hasJustAccepted = value === suggestion[seed];
 }
 
 /** Only what the user can see may be accepted. */
@@ -107,6 +109,13 @@ export function acceptAll() {
       if (labels[index] === VOID) labels[index] = suggestion[index];
     }
   });
+}
+
+/** Choose the class that is labelled, or else suggested, under the pointer. */
+export function pickClass() {
+  const index = pointer && state.sheet?.indexAt(toImage(pointer));
+  const value = [state.sheet?.labels[index], shownSuggestion()?.[index]].find((found) => found < VOID);
+  chooseClass(value);
 }
 
 /** The brush's circle and the polygon's outline. */
@@ -132,7 +141,7 @@ function onPress(event) {
   else if (sheet) {
     if (!$("#show-labels").checked) $("#show-labels").click(); // nobody means to paint blind
     started = TOOLS[state.tool](sheet, toImage(pointer), event);
-  }
+  } else if ($("#stage").matches(".loading")) toast("Nothing was painted, since the image is still loading.");
   if (started) {
     drag = { ...started, pointerId: event.pointerId };
     $("#stage").setPointerCapture(event.pointerId);
