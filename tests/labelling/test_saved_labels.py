@@ -38,7 +38,7 @@ def test_strokes_on_a_folder_without_labels_are_partial_labels(tmp_path):
     assert np.array_equal(masks.pop("01.png"), painted) and not masks
     assert np.array_equal(pixels_of(tmp_path / "intarsia-labels/masks/01.png.png"), painted)
     result = intarsia.check(tmp_path, save=True)
-    assert (result.images, result.unlabelled, result.problems) == (1, 2, [])
+    assert (result.images, result.painted, result.unlabelled, result.problems) == (1, 1, 2, [])
     assert result.labelled_share == {"all": 140 / (48 * 64)}
     assert intarsia.check(tmp_path).to_dict() == result.to_dict()  # now through the saved manifest
 

@@ -12,6 +12,7 @@ from intarsia.cli.app import Data, Json, app, with_data_options
 from intarsia.cli.show import say, show_json, show_table
 from intarsia.errors import list_some
 from intarsia.utils.console import percent
+from intarsia.utils.files import PAINTED_FOLDER
 
 if TYPE_CHECKING:
     from intarsia.data.check import CheckResult
@@ -102,6 +103,8 @@ def _show_dataset(result: "CheckResult") -> None:
     say(f"Images  {result.images} ({splits}), {result.bands} band(s) of {result.dtype}")
     if result.unlabelled:
         say(f"        and {result.unlabelled} unlabelled, which are not scored")
+    if result.painted:
+        say(f"Painted {result.painted} image(s), whose masks in {PAINTED_FOLDER}/ replace any other labels")
     say(f"Sizes   {list_some(sizes, MAX_SIZES_SHOWN)}")
     say(f"Void    {percent(result.void_share)}% of pixels")
     _show_partial_labels(result)

@@ -49,6 +49,7 @@ class CheckResult:
         void_share: The share of all pixels that are void.
         labelled_share: The share of the pixels that are not void, in each split, or in `all` if there are no splits.
         unlabelled: The number of images without labels.
+        painted: The number of images whose labels were saved by `label`, and replace any others.
         has_objects: Whether the labels tell single objects apart.
         pixel_size: The side of a pixel, if the manifest states it.
         manifest: The manifest that was read or saved, if any.
@@ -67,6 +68,7 @@ class CheckResult:
     void_share: float = 0
     labelled_share: dict[str, float] = field(default_factory=dict)
     unlabelled: int = 0
+    painted: int = 0
     has_objects: bool = False
     pixel_size: str | None = None
     manifest: str | None = None
@@ -141,6 +143,7 @@ def check(
         void_share=1 - _labelled_share(dataset, dataset.samples),
         labelled_share=labelled_shares,
         unlabelled=len(dataset.unlabelled),
+        painted=sum(sample.is_painted for sample in dataset.samples),
         has_objects=dataset.has_objects,
         pixel_size=dataset.pixel_size,
         manifest=str(manifest) if manifest else None,

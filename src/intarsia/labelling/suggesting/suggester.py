@@ -1,5 +1,6 @@
 """The `Suggester`, which keeps the labels so far and decides what is computed now and what in the background."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -258,7 +259,8 @@ class Suggester:
             self._learner = Learner(self._load_encoder(), self._read_image)
             self._status = Status("ready")
         except Exception as error:  # painting goes on, whatever the cause
-            self._status = Status("unavailable", reason=str(error).partition("\n")[0] or repr(error))
+            first_sentence = re.split(r"(?<=\.) |\n", str(error))[0]
+            self._status = Status("unavailable", reason=first_sentence or repr(error))
             log.warning("Painting works, but strokes give no suggestions. %s", self._status.reason)
 
     def _attempt(self, key: str, cache: Recent, item: Any) -> bool:

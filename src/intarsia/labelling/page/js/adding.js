@@ -5,6 +5,8 @@ import { $, counted, toast } from "./dom.js";
 import { state, watch } from "./state.js";
 import { refreshStatus } from "./status.js";
 
+const MOST_CAUSES = 3;
+
 async function addImages(files) {
   const { mostUploadBytes } = state.folder;
   const mistakes = [];
@@ -18,7 +20,8 @@ async function addImages(files) {
       mistakes.push(error.message);
     }
   }
-  const failures = mistakes.length ? ` ${counted(mistakes.length, "file")} could not be added. ${mistakes[0]}` : "";
+  const causes = mistakes.slice(0, MOST_CAUSES).join(" ");
+  const failures = mistakes.length ? ` ${counted(mistakes.length, "file")} could not be added. ${causes}` : "";
   toast(`Added ${counted(files.length - mistakes.length, "image")}.${failures}`);
   await refreshStatus();
 }

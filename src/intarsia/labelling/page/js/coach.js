@@ -20,18 +20,20 @@ function advice() {
   if (!marks.length) return ["Add some images", "They are copied into the folder, and never leave this machine."];
   if (!sheet) return ["", ""];
   if (classValues().length < 2) return ["Name your classes", "Add at least two on the right. A background is one too."];
-  if (sheet.isFull && marks[sheet.number] === "p" && state.tool !== "pan") {
+  const mark = marks[sheet.number];
+  if (mark === "p" && ["brush", "accept"].includes(state.tool) && sheet.isFull) {
     return ["Every pixel has a label", "Paint over any mistakes. Then go to the next image, or press Train."];
   }
   if (state.tool in TOOL_ADVICE) return TOOL_ADVICE[state.tool];
 
-  const mark = marks[sheet.number];
   const labelled = marks.replaceAll("-", "").length;
   const paintChosen = `Paint a stroke on “${classes[state.chosenClass].name}”`;
   if (mark === "l")
     return ["Correct these labels with any tool", "Corrections are saved apart. The original files never change."];
   if (!suggestion && !labelled)
     return [paintChosen, "A line through the middle is enough. There is no need to trace edges."];
+  if (!suggestion && mark === "p" && state.suggester.state === "unavailable")
+    return ["Go on painting", "Strokes are enough. Once each class has some on a few images, press Train."];
   if (!suggestion) return ["Paint a stroke on each class", "Choose a class on the right, or press its number."];
   if (mark === "p" && labelled >= IMAGES_TO_TRAIN_ON && !state.model && !state.training) {
     return ["Ready to train", "Press Train for a model that you can deploy, or go on labelling."];
@@ -47,6 +49,6 @@ function showAdvice() {
 }
 
 export function startCoach() {
-  watch(["folder", "classes", "marks", "model", "training"], showAdvice);
+  watch(["folder", "classes", "marks", "suggester", "model", "training"], showAdvice);
   watch(["sheet", "edits", "suggestion", "tool", "chosenClass"], showAdvice);
 }

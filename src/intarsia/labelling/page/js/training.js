@@ -84,7 +84,13 @@ async function send(path, choices) {
   }
 }
 
+/** Once the weights turn out to be missing, only one of the choices can work. */
+function avoidDownloads() {
+  if (state.suggester.state === "unavailable" && !$("#training").open) $("#networks [value=offline]").checked = true;
+}
+
 export function startTraining() {
+  watch(["suggester"], avoidDownloads);
   watch(["training", "folder"], showTraining);
   watch(["folder"], () => state.folder.hasRecipe && ($("#duration input").value = ""));
   $("#stop-training").addEventListener("click", () => send("training/stop"));
