@@ -120,6 +120,10 @@ def test_random_transforms_are_drawn_once_and_alike_each_time(caplog):
         ([(PAIRS[0][0], to_tensor(PAIRS[0][1]))], ["masks/0", "fractions", "ToTensor"]),
         ([("photo.jpg", PAIRS[0][1])], ["images/0", "is a str"]),
         ([(PAIRS[0][0], PAIRS[0][1] * 4)], ["masks/0", "value 4, 8"]),
+        (
+            {"train": [FORMS["imagenet"](*PAIRS[0])], "val": [FORMS["to_tensor"](*PAIRS[1])]},
+            ["ways", "train is", "0.485"],
+        ),
         ({"trian": PAIRS}, ["Did you mean 'train'"]),
         (torch.utils.data.DataLoader(PAIRS), ["DataLoader", "dataset"]),
     ],

@@ -31,7 +31,7 @@ class Small(nn.Module):
     def __init__(self, classes=3):
         super().__init__()
         torch.manual_seed(0)
-        self.frozen = nn.Conv2d(3, 8, 1).requires_grad_(False)
+        self.frozen = nn.Sequential(nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8)).requires_grad_(False)
         self.body = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.1))
         self.head = nn.Conv2d(8, classes, 1)
         self.helper = nn.Conv2d(8, classes, 1)
@@ -64,7 +64,7 @@ def test_a_module_learns_and_is_handed_back(trained):
     assert run.miou > 0.9
     assert [update.loss for update in updates] == [row["loss"] for row in run.history]
     assert (updates[-1].done, updates[-1].best_miou) == (1, run.miou)
-    assert torch.equal(module.frozen.weight, Small().frozen.weight)
+    torch.testing.assert_close(module.frozen.state_dict(), Small().frozen.state_dict(), atol=0, rtol=0)
     assert not torch.equal(module.helper.weight, Small().helper.weight)
     scores = intarsia.evaluate(module, PAIRS)
     assert (scores.images, scores.miou) == (["6", "7"], pytest.approx(run.miou))
@@ -78,6 +78,8 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
     assert intarsia.export(run, out=tmp_path / "checked.onnx").agreement > 0.999
     with refused("load_into"):
         intarsia.train(DATA, out=tmp_path / "further", init=run.path)
+    with refused("cannot be a Small", "Give a run"):
+        intarsia.export(Small(), out=tmp_path / "module.onnx")
     monkeypatch.setattr(own_module, "_architectures", {})
     assert intarsia.export(run, out=tmp_path / "unchecked.onnx").agreement is None
     assert (tmp_path / "unchecked.onnx").read_bytes() == (tmp_path / "checked.onnx").read_bytes()
@@ -87,6 +89,8 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
         _ = model.network
     with refused("differs in", "head.weight"):
         model.load_into(Small(classes=4))
+    with refused("an instance"):
+        model.load_into(Small)
 
     image = scene(50, (37, 51))[0]
     mean, std = torch.tensor(IMAGENET)[..., None, None]
@@ -96,7 +100,9 @@ def test_its_run_serves_a_process_that_lacks_its_code(trained, tmp_path, monkeyp
 
 def test_a_callback_stops_a_run_which_then_resumes_exactly(trained, tmp_path):
     own = {"out": tmp_path / "run", "loss": functional.cross_entropy}
-    stopped = intarsia.train(DATA, model=Small(), callbacks=[lambda update: update.step >= 9], **own, **QUICK)
+    stopped = intarsia.train(
+        DATA, model=Small(), callbacks=[lambda update: torch.tensor(update.step) >= 9], **own, **QUICK
+    )
     assert (stopped.finished, stopped.history[-1]["step"]) == (False, 9)
     assert intarsia.evaluate(stopped, DATA).miou == pytest.approx(stopped.score.miou)
 
@@ -196,7 +202,7 @@ def test_what_a_module_takes_is_found_by_running_it(module, facts):
         (Wrapped(lambda x: x, kernel_size=5), ["no whole fraction"]),
         (nn.Conv2d(4, 3, 1), ["3 band", "RuntimeError"]),
         (Wrapped(lambda x: x).requires_grad_(False), ["cannot learn"]),
-        (Wrapped(lambda x: x.softmax(1)), ["ends in a softmax"]),
+        (Wrapped(lambda x: functional.interpolate(x.softmax(1), scale_factor=2), stride=2), ["ends in a softmax"]),
         (Small, ["class Small", "instance"]),
         (lambda images: images, ["cannot be a function"]),
     ],
@@ -205,6 +211,14 @@ def test_a_module_that_cannot_work_is_refused_before_anything_is_written(module,
     with refused(*words):
         intarsia.train(DATA, out=tmp_path / "run", model=module, epochs=1)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("grid", [3, (None, 6)])
+def test_pooling_to_a_grid_exports_for_every_size(grid):
+    pool = nn.AdaptiveAvgPool2d(grid)
+    module = Wrapped(lambda x: x + functional.interpolate(pool(x), x.shape[2:], mode="bilinear"))
+    network = GivenModule(module).new_network(intarsia.Recipe(), Classes(NAMES, ()), bands=3)  # it checks the graph
+    assert network.layout.multiple == 1
 
 
 def test_a_graph_that_would_mislead_is_refused(monkeypatch):

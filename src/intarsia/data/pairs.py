@@ -23,7 +23,7 @@ from intarsia.errors import FileError, IntarsiaError, unknown
 from intarsia.imaging.arrays import holds_floats, kept_mask, raster_of, raw_mask_of
 from intarsia.imaging.masks import RawMask
 from intarsia.imaging.raster import Raster
-from intarsia.imaging.scalings import SCALINGS, KeptImage, fitting_scalings
+from intarsia.imaging.scalings import SCALINGS, KeptImage, Scaling, fitting_scalings
 from intarsia.imaging.write import plain_tiff_bytes
 from intarsia.utils.array_file import ArrayFile
 from intarsia.utils.console import log, track
@@ -87,12 +87,11 @@ class Pairs:
         self.has_floats = False
         self._file = ArrayFile()
         self._images: list[KeptImage] = []
-        self._scalings = list(SCALINGS)  # those that fit every image so far
+        self._scalings: dict[str | None, set[Scaling]] = {}  # those that fit all floats so far, for each split
         with _seeded():
             for split, items in _by_split(given).items():
                 self._add_all(items, split)
-        has_scaled_images = any(image.scaling for image in self._images)
-        self.scaling = self._scalings[0] if self._scalings and has_scaled_images else None
+        self.scaling = _common_scaling(self._scalings)
         self._read_with(partial(KeptImage.unscaled, scaling=self.scaling))
 
     def for_model(self, dtype: str, mean: Sequence[float], std: Sequence[float]) -> Self:
@@ -141,7 +140,7 @@ class Pairs:
     def _add(self, item: Any, name: str, split: str | None) -> None:
         self.has_floats |= holds_floats(_parts(item, name)[0])
         image, mask = _unpack(item, name)
-        self._images.append(self._keep(image))
+        self._images.append(self._keep(image, split))
         sample = PairSample(
             name=name,
             image=ROOT / "images" / name,
@@ -155,14 +154,25 @@ class Pairs:
         )
         self.samples.append(sample)
 
-    def _keep(self, image: Array) -> KeptImage:
+    def _keep(self, image: Array, split: str | None) -> KeptImage:
         if image.dtype == np.float32:
             fitting = fitting_scalings(image)
-            self._scalings = [scaling for scaling in self._scalings if scaling in fitting]
+            self._scalings.setdefault(split, set(SCALINGS)).intersection_update(fitting)
             if fitting:
                 likeliest = next(iter(fitting))
                 return KeptImage(self._file.keep(fitting[likeliest]), likeliest)
         return KeptImage(self._file.keep(image), scaling=None)
+
+
+def _common_scaling(by_split: Mapping[str | None, set[Scaling]]) -> Scaling | None:
+    """The likeliest of those that fit every split. Splits that were clearly scaled in different ways are a mistake."""
+    if not by_split or not all(by_split.values()):
+        return None
+    common = set.intersection(*by_split.values())
+    if not common:
+        ways = [f"{split} is {min(fitting, key=SCALINGS.index)}" for split, fitting in by_split.items()]
+        raise FileError(ROOT, f"are normalised in different ways: {', and '.join(ways)}. Give all splits the same.")
+    return min(common, key=SCALINGS.index)
 
 
 def _by_split(given: Any) -> dict[str | None, Any]:

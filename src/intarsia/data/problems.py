@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from intarsia.data.pairs import ROOT as PAIRS_ROOT
 from intarsia.data.sample import Problem
 from intarsia.errors import FileError, IntarsiaError, list_some
 
@@ -58,7 +59,8 @@ def raise_errors(root: Path, problems: Sequence[Problem]) -> None:
         return
     lines = summarise(errors)
     if len(errors) > len(lines):
-        lines.append(f"Run `intarsia check {root} --json` to see all {len(errors)} errors.")
+        command = "intarsia.check(pairs).problems" if root == PAIRS_ROOT else f"intarsia check {root} --json"
+        lines.append(f"Run `{command}` to see all {len(errors)} errors.")
     raise IntarsiaError("\n".join(lines))
 
 

@@ -184,8 +184,6 @@ def _load(
     model: PathLike | Model, engine: str | None, device: str | None, options: Mapping[str, Any] | None = None
 ) -> Model:
     """A model that is already loaded is opened again if an engine or a device is asked for."""
-    if not isinstance(model, str | os.PathLike | Model):
-        raise IntarsiaError(f"The model cannot be a {type(model).__name__}. Give a run, a model file or an nn.Module.")
     if isinstance(model, Model) and model.file and (engine or device):
         model = model.file
     return load(model, engine=engine, device=device, options=options)

@@ -246,6 +246,8 @@ class Scores:
         low, high = self.headline_interval
         if nan_to_none(low) is not None:
             caption += f" (95% interval {percent(low)} to {percent(high)})"
+        if self.headline.background is not None:
+            caption += f". The mIoU of all classes is {percent(self.miou)}."
         rows = [[row["name"], *(percent(row[metric]) for metric in SHOWN_METRICS)] for row in self.classes]
         colours = [hex_colour(colour) for colour in self.class_list.colours]
         return html_table(["class", *SHOWN_METRICS.values()], rows, caption=caption, colours=colours, notes=self.notes)

@@ -81,7 +81,7 @@ def export(
         **data_options: How to read the dataset, as for `open_dataset`.
     """
     out = Path(out)
-    file = model_file(Path(model), data_options.get("classes") if is_foreign(model) else None, options)
+    file = model_file(model, data_options.get("classes") if is_foreign(model) else None, options)
     require_replaceable(out, file, overwrite)
     if int8 and data is None:
         raise IntarsiaError("--int8 calibrates on training images and checks on validation images. Pass --data.")

@@ -22,6 +22,9 @@ class Scaling:
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    def __str__(self) -> str:
+        return f"(pixels / 255 - {np.round(self.mean, 4).tolist()}) / {np.round(self.std, 4).tolist()}"
+
     def apply(self, pixels: Array) -> Array:
         """The floats of an 8-bit image.
 

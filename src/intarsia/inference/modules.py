@@ -79,6 +79,8 @@ def give_weights(module: nn.Module, card: Card, weights: Mapping[str, Tensor], *
         weights: The state dict of its `NormalisedNetwork`.
         is_whole: False if the tensors that prediction does not use may be missing.
     """
+    if not isinstance(module, nn.Module):
+        raise IntarsiaError(f"Weights are loaded into an instance of nn.Module, which {module!r} is not.")
     module = unwrapped(module)
     prefix = "network.module." if card.model == OWN_MODULE else "network."
     state = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
@@ -145,7 +147,7 @@ def _is_applied(given: Scaling, pairs: Pairs) -> bool:
     is_same = np.allclose(found.mean, given.mean) and np.allclose(found.std, given.std)
     if any(found.mean) and not is_same:
         raise IntarsiaError(
-            f"The pairs are normalised already, with the mean {found.mean} and the deviation {found.std}. "
+            f"The pairs are normalised already, as {found}. "
             "Leave out `normalisation`, and the module gets them as they are. Or give it images from 0 to 1."
         )
     return False  # they are read as 8-bit images

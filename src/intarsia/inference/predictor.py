@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from intarsia.data.options import GivenClasses
-from intarsia.errors import IntarsiaError
+from intarsia.errors import IntarsiaError, list_some
 from intarsia.imaging.video import is_video_name
 from intarsia.inference.engines import callers_for, engine_for_unknown_work, open_engine
 from intarsia.inference.inputs import Source, is_single_image, list_inputs, single_images
@@ -17,6 +17,7 @@ from intarsia.inference.previews import preview_images, preview_video
 from intarsia.inference.segmenter import Segmenter
 from intarsia.inference.stacks import pages_to_predict
 from intarsia.storage.run_folder import model_file
+from intarsia.utils.console import printable
 from intarsia.utils.files import PathLike
 from intarsia.utils.parallel import thread_map
 
@@ -32,6 +33,9 @@ class Model(Segmenter):
         engine: Runs its network.
         file: Where it was loaded from. A model without one, as inside a training or an export, logs nothing.
     """
+
+    def __repr__(self) -> str:
+        return printable(f"<Model {self.file or self.card.model} of {list_some(self.classes.names)}>")
 
     @cached_property
     def network(self) -> "nn.Module":
@@ -143,6 +147,6 @@ def load(
         if classes or options:
             raise IntarsiaError("A loaded model has its classes and options already. Give them to `load`.")
         return model
-    file = model_file(Path(os.fspath(model)), classes, options)
+    file = model_file(model, classes, options)
     card, opened = open_engine(file, engine, device)
     return Model(card, opened, file)

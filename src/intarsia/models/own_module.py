@@ -109,6 +109,16 @@ class OwnModule(Network):
         """Let `blank` build this module for as long as the process lives. Its weights are not kept."""
         _architectures[self.layout.key] = _with_parameters(self.module, lambda each: torch.zeros(()).expand_as(each))
 
+    def train(self, mode: bool = True) -> Self:
+        """A layer that the user has frozen stays in evaluation mode, so that it keeps its BatchNorm statistics."""
+        super().train(mode)
+        fixed = {self.get_parameter(name) for name in self.fixed_parameters}
+        for layer in self.module.modules():
+            parameters = set(layer.parameters())
+            if parameters and parameters <= fixed:
+                layer.eval()
+        return self
+
     def logits(self, images: Tensor) -> list[Tensor]:
         """See `Network.logits`."""
         layout = self.layout

@@ -13,6 +13,7 @@ from intarsia.models.own_module import ModuleLayout, OwnModule, logits_among
 MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128, 14, 28, 56)  # the last suit transformers with patches of 14 pixels
 SMALLEST_SIDE = 64
 LARGEST_STRIDE = 32
+KEEPING_VALUES = ("Upsample", "Slice", "View", "Unsqueeze", "Permute", "Clone", "ToCopy")  # as autograd names them
 LONGEST_CAUSE = 300  # characters of the module's own message
 
 
@@ -72,6 +73,8 @@ def require_logits(network: OwnModule) -> None:
     with torch.inference_mode(False), torch.enable_grad():  # only autograd can tell which operation came last
         images = torch.zeros(1, network.channels, *shape, requires_grad=True)
         last_step = logits_among(copy.deepcopy(network.module)(images.clone()))[0].grad_fn
+    while last_step and last_step.name().startswith(KEEPING_VALUES):
+        last_step, _ = last_step.next_functions[0]
     for function in ("Sigmoid", "Softmax"):
         if last_step and last_step.name().startswith(function):
             raise IntarsiaError(f"{layout.name} ends in a {function.lower()}. Leave that out, so that it gives logits.")

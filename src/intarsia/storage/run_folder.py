@@ -1,5 +1,6 @@
 """The files of a run folder, and which of them holds the run's model."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 from intarsia.data.label_files import TAUGHT_FOLDER
 from intarsia.data.options import GivenClasses
 from intarsia.data.splits.lists import SPLITS_FOLDER
-from intarsia.errors import FileError
+from intarsia.errors import FileError, IntarsiaError
 from intarsia.storage.importers.cache import converted_file
 from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.migrations import RECORD_STEPS, upgrade
 from intarsia.storage.safetensors_header import read_header
-from intarsia.utils.files import read_json
+from intarsia.utils.files import PathLike, read_json
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class RunFolder:
             return False
 
 
-def model_file(model: Path, classes: GivenClasses | None = None, options: Mapping[str, Any] | None = None) -> Path:
+def model_file(model: PathLike, classes: GivenClasses | None = None, options: Mapping[str, Any] | None = None) -> Path:
     """The file that holds a model's weights, in one of our formats.
 
     Args:
@@ -107,6 +108,10 @@ def model_file(model: Path, classes: GivenClasses | None = None, options: Mappin
         classes: The names of the classes, for another project's checkpoint.
         options: What else the user states of such a checkpoint.
     """
+    if not isinstance(model, str | os.PathLike):
+        remedy = "Give a run or a model file. Only `train` and `evaluate` take an nn.Module."
+        raise IntarsiaError(f"The model cannot be a {type(model).__name__}. {remedy}")
+    model = Path(model)
     if is_foreign(model):
         return converted_file(model, classes, options or {})
     if model.exists() and (classes or options):

@@ -111,7 +111,7 @@ def tune(
     if by is not None:
         require_choice("--by", by, ("image", "object"))
     out = Path(out)
-    file = model.file if isinstance(model, Model) else model_file(Path(model))
+    file = model.file if isinstance(model, Model) else model_file(model)
     if file is None:
         raise IntarsiaError("Only a model that was loaded from a file can be tuned.")
     require_replaceable(out, file, overwrite)

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from intarsia.errors import IntarsiaError
 from intarsia.training.checkpointing import Progress
+from intarsia.utils.console import log
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,14 @@ class Callbacks:
         scores = [each["val_miou"] for each in progress.history if each["val_miou"] is not None]
         update = Update(**row, done=progress.done, best_miou=max(scores, default=None), fold=self.fold)
         answers = [function(update) for function in self.functions]
-        # Only a boolean counts, since a callback such as `file.write` returns something by the way.
-        self.has_stopped = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+        self.has_stopped = any(map(_is_true, answers))
+        if self.has_stopped:  # a progress bar's `update`, for one, returns True without meaning this
+            log.warning("A callback returned True, so the training stops at step %d.", update.step)
         return self.has_stopped
+
+
+def _is_true(answer: object) -> bool:
+    """Only a boolean counts, since a callback such as `file.write` returns something by the way."""
+    if isinstance(answer, Tensor):
+        return answer.dtype == torch.bool and bool(answer.all())
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -1,6 +1,8 @@
 """`train(model=module)`: suiting a run to a user's own module."""
 
 import copy
+import io
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -133,13 +135,16 @@ def _export_fault(network: OwnModule, classes: Classes) -> str | None:
 
     height, width = odd_multiples(layout.multiple)
     try:
-        engine = OnnxRuntimeEngine(onnx_bytes(card, module.state_dict()))
+        with redirect_stderr(io.StringIO()):  # the tracer prints every graph that it fails on
+            engine = OnnxRuntimeEngine(onnx_bytes(card, module.state_dict()))
         for shape in ((height, width), (2 * width, height + layout.multiple)):
             images = torch.randn(1, bands, *shape)
             expected = module(images)[0].numpy()
             found = engine.infer(images.numpy(), shared=False)
             if found.shape != expected.shape or not np.abs(found - expected).max() <= TOLERANCE * expected.std():
                 return f"its graph gives other logits than it does for a {shape[1]}×{shape[0]} image."
+    except IntarsiaError:  # its advice is for the named networks
+        return "it cannot be traced for images of any size."
     except Exception as error:  # the tracers and ONNX Runtime fail in many ways
         root: BaseException = error
         while root.__cause__:

@@ -177,7 +177,8 @@ def _train_plan(
         score, cautions = process_group.on_rank_zero(lambda: report_run(pipeline, folder, progress, causes))
     if finished and shortfalls:
         details = "".join(f"\n  {shortfall.cause} {shortfall.remedy}" for shortfall in shortfalls)
-        log.warning("This run has not learnt its task.%s", details)
+        subject = f"Fold {request.callbacks.fold}" if request.is_fold else "This run"
+        log.warning("%s has not learnt its task.%s", subject, details)
 
     estimate = plan.estimate
     cross_validated_miou = estimate.miou if estimate else None

@@ -264,6 +264,8 @@ def make_recipe(fields: dict[str, Any]) -> Recipe:
     except ValidationError as error:
         fault = error.errors()[0]
         if fault["type"] == "extra_forbidden":
+            if fault["loc"][0] == "lr":  # by its spelling, the nearest is 'blur'
+                raise IntarsiaError("Unknown recipe key 'lr'. Did you mean 'learning_rate'?") from None
             hint = "A network's own options go in [options], or after --option."
             raise IntarsiaError(f"{unknown('recipe key', fault['loc'][0], Recipe.model_fields)} {hint}") from None
         subject = f"The recipe's {fault['loc'][0]} cannot be {fault['input']!r}. " if fault["loc"] else ""

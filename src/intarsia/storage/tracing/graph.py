@@ -21,6 +21,7 @@ from intarsia.storage.border_logit import fold_borders
 from intarsia.storage.card import OWN_MODULE, Card
 from intarsia.storage.checkpoint import blank_network
 from intarsia.storage.onnx_writing import with_card
+from intarsia.storage.tracing.pooling import traceable_pooling
 from intarsia.storage.tracing.tracers import fill_weights, gives_same_logits, recorded_graph, symbolic_graph
 from intarsia.utils.console import silenced
 
@@ -63,7 +64,8 @@ def traced_graph(card: Card) -> onnx.ModelProto:
 
 
 def _trace(card: Card) -> onnx.ModelProto:
-    with torch.random.fork_rng([]):  # tracing must not change a training's random numbers
+    pooling = traceable_pooling() if card.model == OWN_MODULE else nullcontext()
+    with pooling, torch.random.fork_rng([]):  # tracing must not change a training's random numbers
         module = blank_network(card).eval()
         return _graph_of(module, card)
 
