@@ -63,11 +63,9 @@ class Selection:
         candidates = [sample for sample in dataset.samples if sample.split != "test"]
         if split in ("train", "val") and "val" not in dataset.splits and trained_on and candidates:
             # Training divided these images itself, and only their digests tell which side each was on.
-            validated_on = chosen_on
             if split == "val" and not _has_any(candidates, chosen_on):
                 return cls._without_validation(dataset.root, candidates, trained_on)
-            if split == "val" and is_undivided:  # the new pairs count too
-                validated_on = None
+            validated_on = None if split == "val" and is_undivided else chosen_on  # pairs that are new count too
         else:
             candidates = dataset.select("all" if is_undivided and split in SPLITS else split)
             validated_on = None

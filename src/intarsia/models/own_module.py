@@ -151,6 +151,7 @@ def logits_among(output: Any) -> list[Tensor]:
     Args:
         output: A tensor, a sequence that begins with one, or a dictionary with one of `MAIN_KEYS` or only one value.
     """
+    parts: list[Any]
     if isinstance(output, Mapping):
         main_keys = [key for key in output if key in MAIN_KEYS or len(output) == 1]
         parts = [output.get(key) for key in (main_keys[0], *AUXILIARY_KEYS)] if main_keys else []
