@@ -27,7 +27,7 @@ def largest_cluster(is_wrong: Array) -> Box:
     pixels = np.add.reduceat(row_sums, np.arange(0, width, block), axis=1)
 
     _, clusters, statistics, _ = cv2.connectedComponentsWithStats((pixels > 0).view(np.uint8))
-    largest = np.bincount(clusters.ravel(), weights=pixels.ravel()).argmax()
+    largest = np.bincount(clusters.ravel().astype(int), weights=pixels.ravel()).argmax()
     left, top, box_width, box_height = (block * statistics[largest, :4]).tolist()
     return left, top, min(box_width, width - left), min(box_height, height - top)
 
