@@ -206,6 +206,13 @@ def test_predict_passes_over_painted_masks(tmp_path, run):
     assert sorted(path.name for path in (tmp_path / "out/masks").rglob("*.png")) == ["00.png", "01.png"]
 
 
+def test_a_model_still_suggests_a_class_that_was_renamed_on_an_earlier_day(tmp_path, run, model):
+    with serving(photos(tmp_path, 1), classes=NAMES) as page:
+        page.json("classes/1", {"name": "crimson"})
+    with serving(tmp_path, model=run) as page:
+        assert np.array_equal(page.mask("00.png", "suggestion"), model.predict(scene(0)[0]).mask)
+
+
 @pytest.mark.parametrize("kind", ["soft edges", "numbered objects"])
 def test_an_added_class_takes_no_pixel_of_the_own_masks(tmp_path, kind):
     mask = scene(0)[1]

@@ -49,6 +49,20 @@ class ClassList:
         """What the classes are called, in the order of their values. A removed one has an empty name."""
         return ["" if entry.removed else entry.name for entry in self.entries()]
 
+    def names_for(self, model_names: Sequence[str]) -> list[str]:
+        """`names`, with a former name for each class that a model knows only by that.
+
+        Args:
+            model_names: What the model calls its classes.
+        """
+        names = self.names()
+        known = set(map(name_key, model_names))
+        for value, entry in enumerate(self.entries()):
+            if not entry.removed and name_key(entry.name) not in known:
+                unclaimed = known.difference(map(name_key, names))
+                names[value] = next((name for name in entry.former_names if name_key(name) in unclaimed), entry.name)
+        return names
+
     def classes(self) -> Classes:
         """Their names and colours."""
         entries = self.entries()
@@ -100,7 +114,9 @@ class ClassList:
         with self._folder.lock():
             entries = self.entries()
             for value, name in new_names.items():
-                entries[value] = replace(_entry(entries, value), name=_valid_name(name))
+                entry = _entry(entries, value)
+                former_names = tuple(dict.fromkeys([entry.name, *entry.former_names]))
+                entries[value] = replace(entry, name=_valid_name(name), former_names=former_names)
             keys = [name_key(entry.name) for entry in entries if not entry.removed]
             if len(set(keys)) < len(keys):
                 raise IntarsiaError("Another class has that name already.")

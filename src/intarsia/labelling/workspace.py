@@ -57,8 +57,8 @@ class Workspace:
         self.has_recipe = "--recipe" in train_options
         self.assistant = Assistant(self.images, self.masks)
         try:
-            if model is not None:
-                self.assistant.use_model(Path(model), self.classes.names())
+            if model is not None and model_classes:
+                self.assistant.use_model(Path(model), self.classes.names_for(model_classes.names))
         except IntarsiaError:
             self.close()
             raise
@@ -86,7 +86,7 @@ class Workspace:
         self.assistant.close()
 
     def _mention_unmatched(self, model_names: Sequence[str]) -> None:
-        known = {name_key(name) for name in self.classes.names()}
+        known = {name_key(name) for name in self.classes.names_for(model_names)}
         unmatched = [name for name in model_names if name_key(name) not in known]
         if 0 < len(unmatched) < len(model_names):  # a model that has none of the classes is refused
             log.warning("The model also knows %s. Add classes so named to have them suggested.", list_some(unmatched))

@@ -30,6 +30,7 @@ class PaintedClass:
         original: Its name in the dataset's own labels, or None if it was added on the page.
         value: Its number or packed colour in the dataset's own masks, by which it is found if that name changes.
         removed: Whether it was removed. No mask holds it then, and it only keeps the later classes in their places.
+        former_names: What it was called before, as a model that was trained then still calls it.
     """
 
     name: str
@@ -37,6 +38,7 @@ class PaintedClass:
     original: str | None = None
     value: int | None = None
     removed: bool = False
+    former_names: tuple[str, ...] = ()
 
     @property
     def rgb(self) -> Colour:

@@ -66,14 +66,19 @@ export function renameClass(value) {
   });
   const finish = async () => {
     const name = input.value;
-    if (name !== oldName)
-      await postJson(`classes/${value}`, { name }).then(refreshStatus, (error) => toast(error.message));
+    if (name !== oldName) await saveName(value, name).catch((error) => toast(error.message));
     setTimeout(showClasses); // not while the browser is still moving the focus
   };
   input.addEventListener("blur", finish, { once: true });
   $("#classes").children[classValues().indexOf(value)].replaceChildren(input);
   input.focus();
   input.select();
+}
+
+async function saveName(value, name) {
+  await postJson(`classes/${value}`, { name });
+  if (state.model) toast("The model goes on suggesting it. In other commands it has the old name until you train again.");
+  await refreshStatus();
 }
 
 /** The server refuses if the class is painted anywhere. */

@@ -15,6 +15,7 @@ let checked = new Set(); // the images that the present model has looked at
 let scanning = null;
 let mending = Promise.resolve();
 const seen = new WeakSet();
+const mended = new WeakSet();
 
 /** Check one image after another, for as long as the list of errors is showing. */
 async function scan() {
@@ -82,6 +83,8 @@ async function mendRegion(suspect) {
     paint(row, Math.max(0, left - margin), Math.min(sheet.width, left + width + margin));
   }
   sheet.commit();
+  mended.add(suspect);
+  showCard();
 }
 
 function showCard() {
@@ -96,7 +99,9 @@ function showCard() {
   });
   if (!suspect) return;
   const belief = `the model is ${Math.round(100 * suspect.confidence)}% sure of “${classes[suspect.predicted].name}”`;
-  $("#review-title").textContent = `Labelled “${classes[suspect.labelled].name}”, but ${belief}`;
+  $("#review-title").textContent = mended.has(suspect)
+    ? `Changed to “${classes[suspect.predicted].name}”`
+    : `Labelled “${classes[suspect.labelled].name}”, but ${belief}`;
 }
 
 export function startReview() {
