@@ -56,6 +56,11 @@ def main() -> None:
         sys.exit(1)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print each of its objects as a leak
+        gc.freeze()
+
+
 def _configure_process() -> None:
     """The command owns its process, so it may make settings that a library must not impose."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -67,7 +72,7 @@ def _configure_process() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     # Importing torch makes a million lasting objects. Searching them for garbage, also at exit, takes over a second.
     gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # Treat SIGTERM as Ctrl-C, so that the stack unwinds and no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A class or file name may have characters that the terminal's encoding lacks.
