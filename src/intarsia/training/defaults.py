@@ -78,14 +78,20 @@ class RecipeFitter:
         recipe: What the user asked for.
         stats: The measurements of the training data.
         device: Where the network will train.
+        cost: The network's `relative_cost`.
+
+    Attributes:
+        light_minutes: The time in which the default network would take as many steps. None in an untimed run.
     """
 
-    def __init__(self, recipe: Recipe, stats: DataStats, device: torch.device) -> None:
+    def __init__(self, recipe: Recipe, stats: DataStats, device: torch.device, cost: float = 1) -> None:
         self.recipe = recipe
         self.stats = stats
         self.device = device
         self.encodes = issubclass(NETWORKS.get(recipe.model, Network), EncodingNetwork)
-        self.profile = _choose_profile(device, recipe.minutes)
+        step_cost = 1 if self.encodes else cost  # a step on cached features costs only a decoder
+        self.light_minutes = recipe.minutes and recipe.minutes / step_cost
+        self.profile = _choose_profile(device, self.light_minutes)
         if self.encodes:
             self.profile = _for_encoding(self.profile, stats.images, recipe.minutes)
         self.reasons: list[str] = []

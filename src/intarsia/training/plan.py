@@ -30,8 +30,8 @@ MOST_MONITORED = 500
 MOST_CALIBRATING = 96
 FEWEST_PREDICTED = 8
 PREDICTED_PIXELS_A_MINUTE = 10e6  # of a timed run
-DECODING_COST = 0.1  # of a stored pixel, where predicting a working pixel costs 1
-ENCODING_COST = 6  # of a working pixel in a foundation model, though only the first time
+DECODING_COST = 0.1  # of a stored pixel, where the default network's working pixel costs 1
+ENCODING_SHARE = 0.5  # of a foundation model's cost: it encodes an image once, however often that is predicted
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Plan:
         not_reusable: The fields of the recipe that its file leaves out, since another run should not take them over.
         division: The folds that `--folds` asked for.
         own_loss: The user's loss function, if the recipe has one.
+        cost: The network's `relative_cost` in a timed run on a CPU, and otherwise 1.
     """
 
     dataset: Dataset
@@ -82,6 +83,7 @@ class Plan:
     not_reusable: set[str] = field(default_factory=set)
     division: Division | None = None
     own_loss: LossFunction | None = None
+    cost: float = 1
 
     @property
     def estimate(self) -> Estimate | None:
@@ -143,6 +145,7 @@ class Plan:
             "data_options": self.dataset.convention.options.to_dict(),
             "left_out": left_out,
             "random_parameters": sorted(self.module.network.random_parameters),
+            "cost": self.cost,
             "scales": dict(self.train_data.scales),
             "findings": self.findings.to_dict(),
             "taught": [asdict(image) for image in self.taught],
@@ -157,7 +160,7 @@ class Plan:
             return spaced_subset(samples, most)
         shapes = [self.dataset.mask_shapes[sample.name] for sample in samples]
         scale_for = self.card.preprocessing.scale_for
-        pixel_cost = ENCODING_COST if isinstance(self.module.network, EncodingNetwork) else 1
+        pixel_cost = self.cost * (ENCODING_SHARE if isinstance(self.module.network, EncodingNetwork) else 1)
         image_cost = np.mean(
             [math.prod(shape) * (DECODING_COST + pixel_cost * scale_for(shape) ** 2) for shape in shapes]
         )

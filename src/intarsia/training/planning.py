@@ -18,6 +18,7 @@ from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.provenance import Provenance
 from intarsia.storage.recall import with_known_images
 from intarsia.training.borders import has_touching_objects
+from intarsia.training.cost import relative_cost
 from intarsia.training.data_stats import measure_data
 from intarsia.training.defaults import RecipeFitter, choose_preprocessing
 from intarsia.training.distributed import ProcessGroup
@@ -111,7 +112,8 @@ def new_plan(
     train_data = rescaled(dataset, scales)
     stats = measure_data(train_data, train, survey.bands, survey.dtype)
 
-    fitter = RecipeFitter(recipe, stats, process_group.device)
+    cost = _cost_of(recipe, own) if recipe.minutes and process_group.device.type == "cpu" else 1
+    fitter = RecipeFitter(recipe, stats, process_group.device, cost)
     fitter.fit_to_data(process_group.world_size, multiple=own.output_stride if own else 1)
     _fit_borders(fitter, dataset, train)
     network = own or _starting_network(fitter.recipe, dataset.classes, stats.bands, source)
@@ -146,6 +148,7 @@ def new_plan(
     )
     module = NormalisedNetwork(network, preprocessing.mean, preprocessing.std)
     plan = Plan(dataset, train_data, train, val, resolved, card, module, inherited_images=inherited.trained_on)
+    plan.cost = cost
     plan.not_reusable = {name for name in FITTED_AFRESH if getattr(recipe, name) is None}
     if recipe.folds:  # the recipe's minutes are those of one training
         plan.not_reusable.add("folds")
@@ -179,6 +182,12 @@ def teacher_plan(plan: Plan, num_unlabelled: int, process_group: ProcessGroup) -
     )
     module = NormalisedNetwork(network, preprocessing.mean, preprocessing.std)
     return replace(plan, recipe=recipe, card=card, module=module)
+
+
+def _cost_of(recipe: Recipe, own: Network | None) -> float:
+    with torch.device("meta"):  # builds the network without weights
+        network = own or create_model(recipe.model, classes=2, **resolve_options(recipe.model, recipe.options))
+    return relative_cost(network)
 
 
 def _fit_borders(fitter: RecipeFitter, dataset: Dataset, train: list[Sample]) -> None:

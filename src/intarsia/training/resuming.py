@@ -68,9 +68,8 @@ def resumed_plan(
     require_unchanged(dataset.root, taught, folder)
     findings = Findings.from_dict(record["findings"])
     division = Division(**record["division"]) if record.get("division") else None
-    return Plan(
-        dataset, train_data, train, val, recipe, card, module, findings=findings, taught=taught, division=division
-    )
+    plan = Plan(dataset, train_data, train, val, recipe, card, module, findings=findings, taught=taught)
+    return replace(plan, division=division, cost=record.get("cost", 1))
 
 
 def _require_same_recipe(folder: RunFolder, stored: dict[str, Any], asked: dict[str, Any], origin: str | Path) -> None:

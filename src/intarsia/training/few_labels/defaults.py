@@ -48,7 +48,8 @@ def fit_teacher(fitter: RecipeFitter, network: Network, epoch_crops: int, has_un
     if not has_unlabelled:
         return
 
-    steps = STEPS_A_MINUTE * recipe.minutes if recipe.minutes else (recipe.epochs or 0) * epoch_crops / recipe.batch
+    minutes = fitter.light_minutes
+    steps = STEPS_A_MINUTE * minutes if minutes else (recipe.epochs or 0) * epoch_crops / recipe.batch
     has_labels_to_spare = fitter.stats.images > FEW_LABELS and steps * recipe.batch < FEWEST_EPOCHS * epoch_crops
     if obstacle:
         fitter.fill("teacher", NO_TEACHER, obstacle)
