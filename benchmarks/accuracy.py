@@ -3,15 +3,16 @@
 from argparse import Namespace
 
 from common import INTARSIA, fresh, run, run_parts, show
-from trained import dataset, ours, peer, peer_command, yardstick
+from trained import CLASSES, dataset, ours, peer, peer_command, yardstick
 
 
-def show_ours(options: Namespace, name: str, minutes: float) -> None:
-    (model, cost), data, out = ours(options, name, minutes), dataset(options, name), fresh(options.work / "out")
+def show_ours(options: Namespace, name: str, minutes: float, label: str = "ours", settings: str = "") -> None:
+    model, cost = ours(options, name, minutes, label, settings)
+    data, out = dataset(options, name), fresh(options.work / "out")
     run(*INTARSIA, "predict", model, data / "test", "--out", out, "--save", "mask")
     miou, ious = yardstick(options, out / "masks", name)
     own = 100 * run(*INTARSIA, "evaluate", model, data, "--split", "test", "--json").json()["miou"]
-    show(f"{name}: ours, {minutes:g} minutes", f"mIoU {miou:.2f} (evaluate: {own:.2f}), IoU {ious}")
+    show(f"{name}: {label}, {minutes:g} minutes", f"mIoU {miou:.2f} (evaluate: {own:.2f}), IoU {ious}")
     show("", f"{cost['seconds']:.0f} s, peak {cost['peak_mb']:.0f} MB")
 
 
@@ -22,14 +23,15 @@ def show_peer(options: Namespace, name: str) -> None:
     show(f"{name}: the peer, 20 minutes", f"mIoU {miou:.2f}, IoU {ious}, trained on {speed} images/s")
 
 
-def camvid(options: Namespace) -> None:
-    show_ours(options, "camvid", 5)
-    show_peer(options, "camvid")
+def short(options: Namespace) -> None:
+    for name in CLASSES:
+        show_ours(options, name, 5)
+        show_ours(options, name, 5, "unet", "--model unet")
 
 
-def tile(options: Namespace) -> None:
-    show_ours(options, "tile", 5)
-    show_peer(options, "tile")
+def smp(options: Namespace) -> None:
+    for name in CLASSES:
+        show_peer(options, name)
 
 
 def long(options: Namespace) -> None:
@@ -37,4 +39,4 @@ def long(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, camvid, tile, long)
+    run_parts(__doc__, short, smp, long)

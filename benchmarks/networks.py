@@ -1,5 +1,6 @@
-"""The speed of particular networks. Each is trained for a minute, so that its masks are of the usual kind."""
+"""Every named network's accuracy and speed, and the speed of the peer's network and of the published DeepLabV3+."""
 
+import shutil
 import sys
 from argparse import Namespace
 
@@ -24,6 +25,16 @@ for path in paths:
 print(len(paths) / (time.perf_counter() - started))
 """
 PEERS_PARAMETERS = 2_714_203
+NETWORKS = {
+    "ours": "",
+    "unet": "--model unet",
+    "dinov2": "--model dinov2",
+    "cgpanet": "--model cgpanet",
+    "deeplabv3": "--model deeplabv3",
+    "edge": "--model deeplabv3plus-edge --backbone resnet50",
+    "segnet-residual": "--model segnet-residual",
+    "segnet": "--model segnet --no-pretrained",
+}
 
 
 def peers_network(options: Namespace) -> None:
@@ -67,10 +78,25 @@ def dense(options: Namespace) -> None:
     show("dense DeepLabV3+ at 512×512, int8", f"{speed:.1f} images/s, {speed / eager:.2f}× eager PyTorch")
 
 
-def cgpanet(options: Namespace) -> None:
-    model = ours(options, "camvid", 1, "cgpanet", "--model cgpanet")[0]
-    show("CGPANet at 480×360, fp32", f"{300 / predict(options, model, photos(options, 300)).seconds:.1f} images/s")
+def table(options: Namespace) -> None:
+    """Five minutes of training each. Every fourth test image is scored, since the largest take seconds for one."""
+    camvid = dataset(options, "camvid")
+    subset = options.work / "quarter"
+    for folder in ("test", "testannot"):
+        (subset / folder).mkdir(parents=True, exist_ok=True)
+        for file in sorted((camvid / folder).iterdir())[::4]:
+            shutil.copy(file, subset / folder)
+    count = len(list((subset / "test").iterdir()))
+
+    for label, settings in NETWORKS.items():
+        model, cost = ours(options, "camvid", 5, label, settings)
+        seconds = predict(options, model, subset / "test").seconds
+        scorer = (sys.executable, options.shared / "yardstick/score.py")
+        miou = run(*scorer, options.work / "out/masks", subset / "testannot").stdout.splitlines()[-1]
+        steps = (model / "history.csv").read_text().splitlines()[-1].partition(",")[0]
+        training = f"{steps} steps in {cost['seconds']:.0f} s and {cost['peak_mb']:.0f} MB"
+        show(settings or "the default", f"mIoU {miou}, {count / seconds:.1f} images/s, {training}")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, peers_network, dense, cgpanet)
+    run_parts(__doc__, table, peers_network, dense)
