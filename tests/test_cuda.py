@@ -2,50 +2,17 @@
 
 import signal
 
-import numpy as np
 import pytest
 import torch
-from doubles import resolved_recipe
 from helpers import TINY, TINY_DINOV2, make_dataset, save, scene
 
 import intarsia
-from intarsia.models.base import NormalisedNetwork
-from intarsia.training import replay
-from intarsia.training.distributed import ProcessGroup
 from intarsia.training.few_labels import preparation
 from intarsia.training.step import TrainState
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
-CUDA = torch.device("cuda", 0)
 SMALL = {"pretrained": False, "crop": 64, "scale": 2, "batch": 8, "options": {"backbone": "test_resnet", "width": 32}}
-
-
-def losses_of(steps, **fields):
-    torch.manual_seed(0)
-    network = intarsia.create_model("deeplabv3plus", classes=3, backbone="test_resnet", head="dense", width=32)
-    module = NormalisedNetwork(network, (128,) * 3, (64,) * 3)
-    state = TrainState(module, resolved_recipe(crop=64, **fields), (0.5, 0.3, 0.2), ProcessGroup(CUDA))
-    losses = []
-    for step in range(steps):
-        images, masks = zip(*(scene(4 * step + number, (64, 64)) for number in range(4)), strict=True)
-        batch = torch.tensor(np.stack(images)).permute(0, 3, 1, 2).float(), torch.tensor(np.stack(masks))
-        losses.append(state.step(*batch, step, step / steps, frozen=False))
-    return torch.stack(losses), state
-
-
-@pytest.mark.parametrize("fields", [{}, {"optimiser": "sgd"}, {"optimiser": "adam", "accumulate": 2, "smoothness": 6}])
-def test_replayed_steps_are_ordinary_steps(fields, monkeypatch):
-    replayed, state = losses_of(12, **fields)
-    assert state._learn._graph is not None
-    monkeypatch.setattr(replay, "REHEARSALS", 12)
-    ordinary, _ = losses_of(12, **fields)
-    torch.testing.assert_close(replayed, ordinary, rtol=0.01, atol=0.01)
-
-
-def test_a_function_that_waits_for_the_device_is_not_recorded():
-    replayer = replay.Replayer(lambda value: value + 1 if value.item() % 2 else value, CUDA)
-    assert [int(replayer(torch.tensor(number))) for number in range(8)] == [0, 2, 2, 4, 4, 6, 6, 8]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ Each group of commands is one module. A command reaches the API as `intarsia.<na
 so that `--help` loads nothing heavy.
 """
 
-import atexit
 import gc
 import logging
 import os
@@ -56,11 +55,6 @@ def main() -> None:
         sys.exit(1)
 
 
-def _skip_last_collection() -> None:
-    if "triton" not in sys.modules:  # it would print each of its objects as a leak
-        gc.freeze()
-
-
 def _configure_process() -> None:
     """The command owns its process, so it may make settings that a library must not impose."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -70,9 +64,8 @@ def _configure_process() -> None:
     # Our own threads fill the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    # Importing torch makes a million lasting objects. Searching them for garbage, also at exit, takes over a second.
+    # Importing torch makes a million lasting objects, which need not be searched for garbage again and again.
     gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(_skip_last_collection)
     # Treat SIGTERM as Ctrl-C, so that the stack unwinds and no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A class or file name may have characters that the terminal's encoding lacks.

@@ -8,6 +8,7 @@ from intarsia.errors import DownloadError, IntarsiaError, unknown
 from intarsia.utils.console import silenced
 
 UNDILATED_STRIDE = 32  # a backbone's output stride when none of its stages is dilated
+LONGEST_WAIT = 86_400  # seconds
 LONGEST_CAUSE = 200  # characters quoted from a failed download's error
 
 
@@ -29,7 +30,10 @@ def load_timm(name: str, *, pretrained: bool, **settings: Any) -> Any:
         **settings: Further arguments for timm.
     """
     import timm  # imported late, because it takes longer than torch itself
+    from huggingface_hub import constants
 
+    # Mirrors of the Hub advise a timeout of many years, which overflows in the system's call.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     try:
         with silenced("timm"):  # it lists the classifier's weights, which a backbone has no use for
             return timm.create_model(name, pretrained=pretrained, **settings)

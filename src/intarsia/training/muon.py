@@ -43,7 +43,7 @@ class Muon(Optimizer):
             for weights in by_shape.values():
                 self._update(weights, group["lr"], group["momentum"], group["weight_decay"])
 
-    def _update(self, weights: list[Any], learning_rate: float | Tensor, momentum: float, weight_decay: float) -> None:
+    def _update(self, weights: list[Any], learning_rate: float, momentum: float, weight_decay: float) -> None:
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
@@ -55,11 +55,11 @@ class Muon(Optimizer):
         # Each weight is a matrix with a row for each output channel, flattened channels last, as it lies in memory.
         channels_last = torch.stack([gradient.permute(0, 2, 3, 1) for gradient in gradients])
         matrices = orthogonalised(channels_last.flatten(2).to(self.dtype)).float()
-        matrices *= learning_rate * UPDATE_SIZE * math.sqrt(max(matrices.shape[1:]))
         updates = matrices.view_as(channels_last).permute(0, 1, 4, 2, 3).unbind()
 
+        gain = UPDATE_SIZE * math.sqrt(max(matrices.shape[1:]))
         torch._foreach_mul_(weights, 1 - learning_rate * weight_decay)
-        torch._foreach_sub_(weights, updates)
+        torch._foreach_add_(weights, updates, alpha=-learning_rate * gain)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -35,37 +35,16 @@ def make_optimisers(module: NormalisedNetwork, recipe: ResolvedRecipe, device: t
     groups = _parameter_groups(others, module, recipe)
 
     rate = recipe.learning_rate
-    on_cuda = device.type == "cuda"
     optimisers: dict[str, Optimizer] = {}
     if recipe.optimiser == "sgd":
-        optimisers["optimiser"] = torch.optim.SGD(groups, rate, momentum=recipe.momentum, fused=on_cuda)
+        optimisers["optimiser"] = torch.optim.SGD(groups, rate, momentum=recipe.momentum, foreach=device.type == "cuda")
     else:
         adam = torch.optim.Adam if recipe.optimiser == "adam" else torch.optim.AdamW
-        optimisers["optimiser"] = adam(
-            groups, rate, betas=(recipe.momentum, ADAM_BETA2), fused=True, capturable=on_cuda
-        )
+        optimisers["optimiser"] = adam(groups, rate, betas=(recipe.momentum, ADAM_BETA2), fused=True)
     if muon_weights:
         dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
         optimisers["muon"] = Muon(_parameter_groups(muon_weights, module, recipe), rate, recipe.momentum, dtype)
-    if on_cuda:  # a recorded step reads its rates from the device
-        for optimiser in optimisers.values():
-            for group in optimiser.param_groups:
-                group["lr"] = torch.tensor(rate, device=device)
     return optimisers
-
-
-def set_learning_rate(optimiser: Optimizer, rate: float) -> None:
-    """Give each group of parameters its share of a rate.
-
-    Args:
-        optimiser: One that `make_optimisers` gave.
-        rate: The full rate.
-    """
-    for group in optimiser.param_groups:
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(rate * group["share"])
-        else:
-            group["lr"] = rate * group["share"]
 
 
 def _mixes_channels(layer: nn.Module) -> bool:

@@ -1,7 +1,7 @@
 """One step of training, and all the state that it changes."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -9,14 +9,12 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from intarsia.models.base import Inputs, NormalisedNetwork
-from intarsia.storage.card import OWN_MODULE
 from intarsia.storage.checkpoint import WEIGHTS
 from intarsia.training.cpu_kernels import use_fast_kernels
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.losses import Loss, LossFunction
-from intarsia.training.optimisers import load_optimiser_state, make_optimisers, optimiser_state, set_learning_rate
+from intarsia.training.optimisers import load_optimiser_state, make_optimisers, optimiser_state
 from intarsia.training.recipe import ResolvedRecipe
-from intarsia.training.replay import Replayer
 from intarsia.training.schedule import rate_factor
 from intarsia.training.seeds import dropout_seed
 from intarsia.training.smoothness import smoothness_loss
@@ -62,7 +60,6 @@ class TrainState:
         self.optimisers = make_optimisers(self.module, recipe, device)
         self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
         self.learning_rate = 0.0
-        self._smoothness = torch.zeros((), device=device)
         self._frozen: bool | None = None  # None until the first step enters a phase
 
     def step(self, inputs: Inputs, masks: Tensor, step: int, done: float, frozen: bool) -> Tensor:
@@ -82,10 +79,8 @@ class TrainState:
             self._enter_phase(frozen)
         self._seed_dropout(step)
         self._set_learning_rate(done, frozen)
-        if self.recipe.smoothness:
-            # It is phased in, since at first it would be met by giving every pixel the same class.
-            self._smoothness.fill_(self.recipe.smoothness * min(1, done / SMOOTHNESS_RAMP))
-        loss = self._learn(inputs, masks)
+        loss = self._accumulate_gradients(inputs, masks, done)
+        self._step_optimisers()
         self._update_average(step)
         return loss
 
@@ -127,22 +122,8 @@ class TrainState:
             self.module.network.freeze_backbone(self.recipe.frozen_stride)
         # DistributedDataParallel notes which parameters train when it is built, so each phase needs its own.
         self._parallel = self.process_group.data_parallel(self.module)
-        self._learn: Callable[..., Tensor] = self._learn_from
-        if self._can_be_replayed():
-            self._learn = Replayer(self._learn_from, self.process_group.device)
         self._live_tensors = _float_tensors(self._changing(self.module))
         self._averaged_tensors = _float_tensors(self._changing(self.averaged))
-
-    def _can_be_replayed(self) -> bool:
-        """Whether every step launches the same kernels. With fp16, a step is skipped if its gradients overflow."""
-        is_alone_on_cuda = self.process_group.device.type == "cuda" and self.process_group.world_size == 1
-        runs_users_code = self.recipe.model == OWN_MODULE or self.loss.own_loss is not None
-        return is_alone_on_cuda and not runs_users_code and self.recipe.precision != "fp16"
-
-    def _learn_from(self, inputs: Inputs, masks: Tensor) -> Tensor:
-        loss = self._accumulate_gradients(inputs, masks)
-        self._step_optimisers()
-        return loss
 
     def _changing(self, module: NormalisedNetwork) -> dict[str, Tensor]:
         """A state dict without the weights that stay frozen for the whole run, which may be nearly all of them."""
@@ -163,9 +144,10 @@ class TrainState:
         peak = recipe.learning_rate * batch / (recipe.reference_batch or batch)
         self.learning_rate = peak * rate_factor(recipe, done)
         for optimiser in self.optimisers.values():
-            set_learning_rate(optimiser, self.learning_rate)
+            for group in optimiser.param_groups:
+                group["lr"] = self.learning_rate * group["share"]
 
-    def _accumulate_gradients(self, inputs: Inputs, masks: Tensor) -> Tensor:
+    def _accumulate_gradients(self, inputs: Inputs, masks: Tensor, done: float) -> Tensor:
         """Run the batch forwards and backwards in `accumulate` parts. Returns its loss."""
         device = self.process_group.device
         num_parts = self.recipe.accumulate
@@ -179,7 +161,8 @@ class TrainState:
                 if self.recipe.smoothness:
                     class_logits = outputs[0][:, : self.loss.num_classes]
                     roughness = smoothness_loss(class_logits, self.module.colours(part), self.recipe.crop)
-                    loss = loss + self._smoothness * roughness
+                    # It is phased in, since at first it would be met by giving every pixel the same class.
+                    loss = loss + self.recipe.smoothness * min(1, done / SMOOTHNESS_RAMP) * roughness
                 loss = loss * len(target) / len(masks)
                 self.scaler.scale(loss).backward()
             total += loss.detach()
