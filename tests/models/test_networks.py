@@ -93,7 +93,7 @@ def test_torchvisions_weights_give_torchvisions_logits(tmp_path):
     with torch.no_grad():
         theirs(torch.randn(2, 3, 48, 48))
     torch.save(theirs.state_dict(), tmp_path / "theirs.pth")
-    source = read_source_checkpoint(tmp_path / "theirs.pth")
+    source = read_source_checkpoint(tmp_path / "theirs.pth", {})
     ours = intarsia.create_model(source.model, classes=5, **source.options)
     assert source.load_into(ours, CLASSES) == []
     images = torch.randn(1, 3, 65, 97)

@@ -164,10 +164,20 @@ def test_a_fine_tuned_run_starts_from_every_tensor_and_reopens(theirs, data, tmp
     settings = {"epochs": 1, "batch": 2, "crop": 32, "scale": 0.5, "precision": "fp32"}
     run = intarsia.train(data, out=tmp_path / "run", init=theirs, **settings)
     assert "Every tensor" in caplog.text
+    assert "output_stride=16" in caplog.text and "input_size" not in caplog.text
     on_onnx, on_torch = (intarsia.load(run, engine=engine) for engine in ("onnxruntime", "torch"))
     assert on_onnx.classes.names == NAMES
     logits = [model.predict(few[0][0], probabilities=True).logits for model in (on_onnx, on_torch)]
     np.testing.assert_allclose(*logits, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({"options": {"normalisation": "raw"}}, "export the checkpoint"), ({"model": "unet"}, "Leave out --model")],
+)
+def test_a_fine_tuning_that_would_not_do_as_asked_is_refused(theirs, data, tmp_path, settings, words):
+    with refused(words):
+        intarsia.train(data, out=tmp_path / "run", init=theirs, pretrained=False, epochs=1, **settings)
 
 
 def test_torchvisions_published_weights_are_run_as_its_transforms_say(tmp_path, monkeypatch, caplog):
@@ -339,6 +349,7 @@ def test_a_changed_network_is_refused_and_not_run_without_its_additions(tmp_path
         ({"stride": 8}, "output_stride"),
         ({"output_stride": 4}, "8 or 16"),
         ({"input_size": "big"}, "WIDTHxHEIGHT"),
+        ({"input_size": (96, 80)}, "WIDTHxHEIGHT"),
         ({"std": 0}, "std"),
         ({"mean": 0.5}, "both"),
     ],

@@ -35,7 +35,7 @@ def add_part(root, name, *, defect=None, stain=None):
 @pytest.fixture
 def tune_painter(tmp_path, monkeypatch):
     """Tunes a stand-in, which has no network to write, on `tmp_path / "data"`."""
-    monkeypatch.setattr(import_module("intarsia.tools.tune"), "_onnx_content", lambda file, card: b"")
+    monkeypatch.setattr(import_module("intarsia.tools.tune"), "_onnx_content", lambda *_: b"")
 
     def tune(trained_on=(), **options):
         model = painter(NAMES[:2], provenance=Provenance(trained_on=frozenset(trained_on)))

@@ -147,7 +147,7 @@ def test_init_never_runs_a_pickle(data, tmp_path):
             return (tmp_path / "ran").touch, ()
 
     torch.save({"model": Surprise()}, tmp_path / "weights.pth")
-    with refused("weights.pth", "neither"):
+    with refused("weights.pth", "no weights"):
         intarsia.train(data, out=tmp_path / "run", init=tmp_path / "weights.pth")
     assert not (tmp_path / "ran").exists()
 

@@ -1,5 +1,6 @@
 """`--init`: starting from one of our models, or from another project's checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from intarsia.classes import Classes, name_key
-from intarsia.errors import FileError
+from intarsia.errors import FileError, IntarsiaError
+from intarsia.models import NETWORKS
 from intarsia.models.backbones import architecture_of
 from intarsia.models.base import Classifier, Network
+from intarsia.models.imported.base import ImportedNetwork
 from intarsia.storage.card import Card, Preprocessing
 from intarsia.storage.checkpoint import read_network
-from intarsia.storage.importers.convert import convert
+from intarsia.storage.importers.convert import Imported, convert
+from intarsia.storage.importers.inputs import InputOptions
 from intarsia.storage.importers.sources import is_foreign, weights_file
 from intarsia.storage.importers.state_dicts import renamed
 from intarsia.storage.run_folder import model_file
@@ -27,6 +31,7 @@ FROM_TORCHVISION = {
     "head.1.": "refine.0.",
     "head.2.": "refine.1.",
 }
+STATE_BY_EXPORT = "export the checkpoint with --option, and give --init that file."
 BACKBONE_OPTIONS = ("trim", "multi_grid")  # each suits only some families of backbone
 
 
@@ -131,14 +136,20 @@ class SourceCheckpoint:
                 left_out.append(name)
 
         is_mostly_left_out = 2 * len(left_out) > len(own)
-        both_have_backbones = network.backbone_name and self.backbone_name  # then swapping the backbone explains it
-        if is_mostly_left_out and not both_have_backbones:
+        if is_mostly_left_out and not self._may_swap_backbone_with(network):
             raise FileError(self.file, f"holds a {self.model} that shares little with this network. Leave out --model.")
         if not network.is_pretrained:
             network.random_parameters = frozenset(self.missing_from_backbone(network))
             network.is_pretrained = self.fills_stem(network)
         unused = sorted(self.tensors.keys() - own.keys())
         return [name for name in left_out + unused if "num_batches_tracked" not in name]
+
+    def _may_swap_backbone_with(self, network: Network) -> bool:
+        """Another project's network shares no head with ours, so nothing would be left of it."""
+        own_type = NETWORKS[self.model]
+        if issubclass(own_type, ImportedNetwork) and not isinstance(network, own_type):
+            return False
+        return bool(network.backbone_name and self.backbone_name)
 
     def _classes_beside(self, classes: Classes) -> Classes:
         """The source's classes. Another project's unnamed ones are taken for the data's, if there are as many."""
@@ -189,17 +200,16 @@ def _copy_known_classes(source: Tensor, source_classes: Classes, target: Tensor,
     return new_classes
 
 
-def read_source_checkpoint(path: Path, backbone: object = None) -> SourceCheckpoint:
+def read_source_checkpoint(path: Path, options: Mapping[str, Any]) -> SourceCheckpoint:
     """Read the weights that `--init` names.
 
     Args:
         path: Any MODEL.
-        backbone: The backbone that the run asks for. For smp, it tells which of timm's encoders the source has.
+        options: The network options that the run asks for.
     """
     if is_foreign(path):
         file = weights_file(path)
-        imported = convert(file, None, {"backbone": backbone} if str(backbone).startswith("tu-") else {})
-        log.info("%s %s", path, imported.summary)
+        imported = _import_source(file, options)
         card, module = imported.card, imported.module
     else:
         file = model_file(path)
@@ -211,3 +221,19 @@ def read_source_checkpoint(path: Path, backbone: object = None) -> SourceCheckpo
         options = card.options | AS_TORCHVISION
         return SourceCheckpoint(file, "deeplabv3", options, renamed(tensors, FROM_TORCHVISION), card)
     return SourceCheckpoint(file, card.model, card.options, tensors, card)
+
+
+def _import_source(file: Path, options: Mapping[str, Any]) -> Imported:
+    """Convert another project's checkpoint, and say what was assumed that the run will keep."""
+    refused = [key for key in options if key in (*InputOptions.model_fields, "weights")]
+    if refused:
+        raise IntarsiaError(f"`train` does not take the option {refused[0]}. To state it, {STATE_BY_EXPORT}")
+    backbone = options.get("backbone")  # for smp, it tells which of timm's encoders the source has
+    imported = convert(file, None, {"backbone": backbone} if str(backbone).startswith("tu-") else {})
+    log.info("%s %s", file, imported.summary)
+
+    replaced = ("input_size", "fit", *options)  # the size is fitted to the data
+    kept = [f"\n  {line}" for line in imported.assumed if line.partition("=")[0] not in replaced]
+    if kept:
+        log.warning("These were assumed of %s. If one is wrong, %s%s", file, STATE_BY_EXPORT, "".join(kept))
+    return imported

@@ -56,7 +56,7 @@ def read_request(fields: dict[str, Any], module: GivenModule | None = None) -> t
         raise IntarsiaError(NO_MODULE)
     if recipe.unlabelled and not Path(recipe.unlabelled).is_dir():
         raise FileError(recipe.unlabelled, "is not a folder. Give --unlabelled a folder of images.")
-    source = read_source_checkpoint(Path(recipe.init), recipe.options.get("backbone")) if recipe.init else None
+    source = read_source_checkpoint(Path(recipe.init), recipe.options) if recipe.init else None
     if source and source.model == OWN_MODULE:
         raise FileError(source.file, "is your own module. Restore it with `Model.load_into`, and give that as `model`.")
     if source and fields.get("model", source.model) == source.model:

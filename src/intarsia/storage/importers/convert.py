@@ -98,7 +98,8 @@ def _find_network(tensors: Tensors, wanted: str | None, file: Path) -> tuple[Imp
     """The importer, the network's tensors without their prefix, and a note if the file holds several networks."""
     found = {prefix.rstrip("."): importer for importer in IMPORTERS for prefix in importer.prefixes_in(tensors)}
     if not found:
-        raise FileError(file, f"holds weights of an unknown network ({list_some(tensors, 3)}). {ACCEPTED}")
+        cause = f"holds weights of an unknown network ({list_some(tensors, 3)})."
+        raise FileError(file, f"{cause} {ACCEPTED} In Python, `evaluate` and `train` take any nn.Module.")
 
     notes = []
     if wanted is None:

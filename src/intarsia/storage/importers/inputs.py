@@ -37,7 +37,7 @@ class InputOptions(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    input_size: int | str | None = None
+    input_size: object = None  # `_parse_size` says what it takes
     fit: Fit | None = None
     normalisation: str | None = None
     mean: float | tuple[float, ...] | None = None
