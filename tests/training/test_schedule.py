@@ -1,6 +1,7 @@
 """The learning rate's schedules."""
 
 import pytest
+from doubles import plan_for
 import torch
 
 from intarsia.training.recipe import Recipe
@@ -20,3 +21,11 @@ def test_schedules_agree_with_torchs(schedule):
         assert ours == pytest.approx(oracle.get_last_lr()[0])
         optimiser.step()
         oracle.step()
+
+
+def test_a_timed_run_plans_for_the_cost_of_its_network(data):
+    light, large = (plan_for(data, model="segnet-residual", minutes=0.05, options={"width": w}) for w in (4, 64))
+    assert light.cost == 1
+    assert large.cost > 30
+    assert large.recipe.scale <= light.recipe.scale
+    assert len(large.calibration_samples) < len(light.calibration_samples)

@@ -18,6 +18,8 @@ from intarsia.utils.console import percent
 from intarsia.utils.devices import gpu_precision
 
 LONG_MINUTES = 15
+SHORT_MINUTES = 0.125  # in which the default network takes only some dozens of steps
+LARGE_COST = 10  # of a network for which SHORT_CPU is meant
 CROP_MULTIPLE = 32
 EARLY_STRIDE = 4  # a backbone's layers up to this stride are its early ones
 
@@ -59,6 +61,7 @@ CPU = ComputeProfile("a CPU", working_pixels=300_000, crop=160, batch=8, backbon
 LONG_CPU = ComputeProfile(
     f"a CPU with {LONG_MINUTES} minutes or more", working_pixels=400_000, crop=256, batch=6, backbone_rate=0.35
 )
+SHORT_CPU = ComputeProfile("so large a network in so short a time", working_pixels=50_000, crop=96, batch=8, backbone_rate=0.5)
 GPU = ComputeProfile("a GPU", working_pixels=1_000_000, crop=384, batch=16, backbone_rate=0.35)
 
 # The working pixels of an image for a foundation model, whose cost on a CPU is in encoding each image.
@@ -91,7 +94,7 @@ class RecipeFitter:
         self.encodes = issubclass(NETWORKS.get(recipe.model, Network), EncodingNetwork)
         step_cost = 1 if self.encodes else cost  # a step on cached features costs only a decoder
         self.light_minutes = recipe.minutes and recipe.minutes / step_cost
-        self.profile = _choose_profile(device, self.light_minutes)
+        self.profile = _choose_profile(device, self.light_minutes, is_large=step_cost >= LARGE_COST)
         if self.encodes:
             self.profile = _for_encoding(self.profile, stats.images, recipe.minutes)
         self.reasons: list[str] = []
@@ -256,11 +259,13 @@ class RecipeFitter:
         self.recipe = self.recipe.model_copy(update={"options": options})
 
 
-def _choose_profile(device: torch.device, minutes: float | None) -> ComputeProfile:
+def _choose_profile(device: torch.device, minutes: float | None, is_large: bool) -> ComputeProfile:
     if device.type != "cpu":
         return GPU
     if minutes is not None and minutes >= LONG_MINUTES:
         return LONG_CPU
+    if minutes is not None and minutes < SHORT_MINUTES and is_large:
+        return SHORT_CPU
     return CPU
 
 
