@@ -161,7 +161,7 @@ class Classes:
         table[VOID] = VOID_COLOUR
         return table
 
-    def lookup_in(self, model: "Classes", used: Array) -> Array:
+    def lookup_in(self, model: Classes, used: Array) -> Array:
         """A (256,) table from these indices to a model's. A class that the model lacks becomes void.
 
         Args:
@@ -187,7 +187,7 @@ class Classes:
             )
         return table
 
-    def judged_in(self, model: "Classes", ignored: Collection[int]) -> Array:
+    def judged_in(self, model: Classes, ignored: Collection[int]) -> Array:
         """For each of the model's classes, whether a dataset with these classes can judge it.
 
         Args:
@@ -207,7 +207,7 @@ class Classes:
     def _ids_or_indices(self) -> Sequence[int]:
         return self.ids or range(len(self))
 
-    def _position_in(self, model: "Classes", index: int) -> int | None:
+    def _position_in(self, model: Classes, index: int) -> int | None:
         """The model's index for one of these classes, or None if the model lacks it."""
         name = self.names[index]
         if self.named and model.named:

@@ -1,8 +1,8 @@
 """The learning rate's schedules."""
 
 import pytest
-from doubles import plan_for
 import torch
+from doubles import plan_for
 
 from intarsia.training.recipe import Recipe
 from intarsia.training.schedule import rate_factor

@@ -95,7 +95,7 @@ def convert(
     say(f"Wrote {folder}.")
 
 
-def _show_dataset(result: "CheckResult") -> None:
+def _show_dataset(result: CheckResult) -> None:
     splits = ", ".join(f"{name} {count}" for name, count in result.splits.items()) or "no split"
     sizes = [f"{size} ({count})" for size, count in result.sizes.items()]
     described_in = f", as {result.manifest} describes it" if result.manifest else ""
@@ -116,7 +116,7 @@ def _show_dataset(result: "CheckResult") -> None:
     say("")
 
 
-def _show_partial_labels(result: "CheckResult") -> None:
+def _show_partial_labels(result: CheckResult) -> None:
     from intarsia.data.check import PARTLY_LABELLED
 
     shares = [
@@ -128,7 +128,7 @@ def _show_partial_labels(result: "CheckResult") -> None:
         say(f"Labels  cover {', '.join(shares)}; the rest is neither learnt from nor scored")
 
 
-def _show_problems(result: "CheckResult") -> None:
+def _show_problems(result: CheckResult) -> None:
     """Print the errors and the warnings, summed up by their causes, and the totals."""
     from intarsia.data.problems import summarise
 

@@ -180,7 +180,7 @@ def tune(
         raise IntarsiaError(f"{result.shortfall} It is kept in {out}.")
 
 
-def _show_tuning(result: "TuneResult") -> None:
+def _show_tuning(result: TuneResult) -> None:
     rows = [(name, threshold, result.min_areas.get(name, 0)) for name, threshold in result.thresholds.items()]
     show_table(["Class", "Threshold", "Minimum area"], rows)
     for title, detection in (("Before tuning", result.before), (f"Tuned by {result.by}", result.after)):
@@ -194,7 +194,7 @@ def _show_tuning(result: "TuneResult") -> None:
         say(f"Wrote {result.path}. `intarsia predict` with it writes verdicts.csv.")
 
 
-def _show_result(scores: "Scores", out: Path | None, json: bool) -> None:
+def _show_result(scores: Scores, out: Path | None, json: bool) -> None:
     if json:
         show_json(scores.to_dict())
     else:
@@ -203,7 +203,7 @@ def _show_result(scores: "Scores", out: Path | None, json: bool) -> None:
         log.info("The report is %s.", out / "report.html")
 
 
-def _show_scores(scores: "Scores") -> None:
+def _show_scores(scores: Scores) -> None:
     _show_percentages("Class", SCORE_COLUMNS, scores.classes)
     say("")
     headline = scores.headline
@@ -228,7 +228,7 @@ def _show_scores(scores: "Scores") -> None:
         say(note)
 
 
-def _show_detection(detection: "Detection") -> None:
+def _show_detection(detection: Detection) -> None:
     by_object = detection.by_object
     classes = by_object["classes"] if len(by_object["classes"]) > 1 else []
     rows = [
@@ -254,7 +254,7 @@ def _show_detection(detection: "Detection") -> None:
             say(f"That table covers {detection.swept.count} of the images.")
 
 
-def _show_comparison(comparison: "Comparison") -> None:
+def _show_comparison(comparison: Comparison) -> None:
     result = comparison.to_dict()
     headline = result["headline"]
     means = {headline["label"]: headline, "mIoU": result}  # one row, where the headline is mIoU

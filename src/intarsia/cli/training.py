@@ -85,19 +85,19 @@ def train(
         _show_outcome(run)
 
 
-def _outcome(run: "intarsia.Run") -> dict[str, Any]:
+def _outcome(run: intarsia.Run) -> dict[str, Any]:
     score = asdict(run.score) | {"kind": _kind_of_score(run)} if run.score else None
     facts = {name: getattr(run, name) for name in ("finished", "learnt", "shortfalls", "cautions", "notes")}
     return {"path": str(run.path), "score": score, **facts}
 
 
-def _kind_of_score(run: "intarsia.Run") -> str:
+def _kind_of_score(run: intarsia.Run) -> str:
     if not run.cross_validated:
         return "Best validation"
     return "The teacher's cross-validated" if run.taught and not run.folds else "Cross-validated"
 
 
-def _show_outcome(run: "intarsia.Run") -> None:
+def _show_outcome(run: intarsia.Run) -> None:
     report = run.path / "report/report.html"
     if run.folds:
         show_table(*run.folds.table())

@@ -36,7 +36,7 @@ class DataOptions:
     @classmethod
     def parse(
         cls, format: str | None = None, classes: GivenClasses | None = None, void: GivenVoid | None = ()
-    ) -> "DataOptions":
+    ) -> DataOptions:
         """Take the options in any form that `open_dataset` does.
 
         Args:
@@ -48,7 +48,7 @@ class DataOptions:
         return cls(format=format, classes=table, void=_given_void(void))
 
     @classmethod
-    def stated_by(cls, source: Source, manifest: str) -> "DataOptions":
+    def stated_by(cls, source: Source, manifest: str) -> DataOptions:
         """The options that a source of a manifest amounts to.
 
         Args:
@@ -70,7 +70,7 @@ class DataOptions:
             options["void"] = list(self.void)
         return options
 
-    def over(self, earlier: "DataOptions") -> "DataOptions":
+    def over(self, earlier: DataOptions) -> DataOptions:
         """Lay these options over earlier ones. Void adds to the earlier void, unless it says `none`.
 
         Args:
@@ -144,7 +144,7 @@ class Convention:
         return asdict(self) | {"options": self.options.to_dict()}
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Convention":
+    def from_dict(cls, fields: Mapping[str, Any]) -> Convention:
         """The reverse of `to_dict`.
 
         Args:

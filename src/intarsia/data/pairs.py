@@ -116,7 +116,7 @@ class Pairs:
             return replace(sample, pixels=read, embedded=lambda: plain_tiff_bytes(read()))
 
         readers = [partial(convert, image) for image in self._images]
-        self.samples = list(map(with_pixels, self.samples, readers))
+        self.samples = list(map(with_pixels, self.samples, readers, strict=False))
 
     def _add_all(self, items: Any, split: str | None) -> None:
         prefix = f"{split}/" if split else ""

@@ -58,7 +58,7 @@ class Sample:
     mapping: LabelMapping | None = field(default=None, compare=False)
 
     @classmethod
-    def blank(cls, name: str, image: Path, split: str | None) -> "Sample":
+    def blank(cls, name: str, image: Path, split: str | None) -> Sample:
         """An image without a label file that shows only background. Its mask is made once the classes are settled.
 
         Args:
@@ -143,7 +143,7 @@ class Problem:
         return f"{self.file}: {self.message}"
 
     @classmethod
-    def of(cls, kind: str, error: FileError, split: str | None = None) -> "Problem":
+    def of(cls, kind: str, error: FileError, split: str | None = None) -> Problem:
         """Record an exception as an error, so that the other files can still be checked.
 
         Args:

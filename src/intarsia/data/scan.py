@@ -54,7 +54,7 @@ class Layout:
     lists: dict[str, list[Path]] = field(default_factory=dict)
     lists_folder: Path | None = None
     aliases: dict[str, str] = field(default_factory=dict)
-    refine: Callable[["Layout", list[MaskValues]], None] | None = None
+    refine: Callable[[Layout, list[MaskValues]], None] | None = None
 
     def error(self, kind: str, file: Path, message: str, split: str | None = None) -> None:
         """Record a problem that stops the data from being used.
@@ -136,7 +136,7 @@ class FileTree:
         patterns = self.patterns(texts)
         return [name for name in self.files if any(pattern.fits(name) for pattern in patterns)]
 
-    def subtree(self, folder: str) -> "FileTree":
+    def subtree(self, folder: str) -> FileTree:
         """The files below a folder, relative to it.
 
         Args:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    model: "PathLike | Model | nn.Module",
+    model: PathLike | Model | nn.Module,
     data: Data,
     *,
     split: str = "val",
@@ -48,7 +48,7 @@ def evaluate(
     engine: str | None = None,
     device: str | None = None,
     options: Mapping[str, Any] | None = None,
-    normalisation: "Normalisation | None" = None,
+    normalisation: Normalisation | None = None,
     **data_options: Any,
 ) -> Scores:
     """Score a model. On `val` and `test`, the images that it was trained on are left out.

@@ -30,7 +30,7 @@ class LabelledObjects:
     owners: Array
 
     @classmethod
-    def of(cls, truth: Array, background: int, identities: Array | None = None) -> "LabelledObjects":
+    def of(cls, truth: Array, background: int, identities: Array | None = None) -> LabelledObjects:
         """Find the objects of a labelled mask.
 
         Args:

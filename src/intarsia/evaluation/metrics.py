@@ -76,7 +76,7 @@ class Scores:
         counts: Iterable[Counts | None],
         judged: Array | None = None,
         detection: Detection | None = None,
-    ) -> "Scores":
+    ) -> Scores:
         """Add up the images' counts.
 
         Args:

@@ -48,7 +48,7 @@ class Selection:
     chosen_on: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, dataset: Dataset, split: str, provenances: Sequence[Provenance]) -> "Selection":
+    def of(cls, dataset: Dataset, split: str, provenances: Sequence[Provenance]) -> Selection:
         """A split of the dataset or, where it has no validation split, the one that training made.
 
         Args:
@@ -74,7 +74,7 @@ class Selection:
         )
 
     @classmethod
-    def _without_validation(cls, root: Path, candidates: list[Sample], trained_on: frozenset[str]) -> "Selection":
+    def _without_validation(cls, root: Path, candidates: list[Sample], trained_on: frozenset[str]) -> Selection:
         """Where no image is one that the model held out: those that are new to it, or else its own."""
         if trained_on.issuperset(read_digests(candidates)):
             return cls(root, "train", candidates, trained_on)

@@ -52,7 +52,7 @@ def read_georeference(name: str) -> Georeference | None:
             log.warning("%s: install rasterio (the `geo` extra) to keep its georeferencing.", name)
             return None
         return _read_with_rasterio(Path(name).absolute())
-    except (FileError, MemoryError):
+    except FileError, MemoryError:
         raise
     except Exception as error:  # tifffile and GDAL raise all manner of types on damaged files
         raise FileError(name, f"has georeferencing that cannot be read ({error}). Export it again.") from None

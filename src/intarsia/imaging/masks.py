@@ -120,9 +120,9 @@ class RawMask:
     is_colour: bool = False
     lossy: bool = False
     zero_is_no_data: bool = False
-    see_through: Callable[[], "RawMask"] | None = None
+    see_through: Callable[[], RawMask] | None = None
 
-    def seen_through(self) -> "RawMask":
+    def seen_through(self) -> RawMask:
         """The mask with `NO_DATA` where it is transparent or unpainted."""
         return self.see_through() if self.see_through else self
 

@@ -24,7 +24,7 @@ class Raster:
     unfilled: Array | None = None
 
     @classmethod
-    def of(cls, values: Array, palette: Array | None = None, no_data_value: float | None = None) -> "Raster":
+    def of(cls, values: Array, palette: Array | None = None, no_data_value: float | None = None) -> Raster:
         """Convert decoded values.
 
         Args:

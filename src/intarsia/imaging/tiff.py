@@ -89,7 +89,7 @@ class TiffDecoder:
             return ~values, None
         return values, None
 
-    def _plane_at(self, offset: int) -> "TiffPage":
+    def _plane_at(self, offset: int) -> TiffPage:
         """Read one header directly. Asking tifffile for it by number would walk all those before it."""
         from tifffile import TiffPage
 
@@ -108,7 +108,7 @@ class TiffDecoder:
         return planes
 
 
-def _declared_no_data(header: "TiffPage", first_header: "TiffPage") -> float | None:
+def _declared_no_data(header: TiffPage, first_header: TiffPage) -> float | None:
     """tifffile's own `nodata` will not do, since it is 0 where nothing is declared."""
     text = header.tags.valueof(NO_DATA_TAG) or first_header.tags.valueof(NO_DATA_TAG)
     if text is not None:

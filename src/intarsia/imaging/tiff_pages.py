@@ -67,7 +67,7 @@ def _index_file(version: _FileVersion) -> tuple[Page, ...]:
         return _index(tiff)
 
 
-def main_series(tiff: "TiffFile") -> "TiffPageSeries":
+def main_series(tiff: TiffFile) -> TiffPageSeries:
     """A file's first run of like planes that is not marked as a preview.
 
     Args:
@@ -76,7 +76,7 @@ def main_series(tiff: "TiffFile") -> "TiffPageSeries":
     return next((series for series in tiff.series if not series.keyframe.is_reduced), tiff.series[0])
 
 
-def axes_of(series: "TiffPageSeries") -> str:
+def axes_of(series: TiffPageSeries) -> str:
     """A letter for each axis of a series, with Y and X for the rows and columns.
 
     Args:
@@ -88,7 +88,7 @@ def axes_of(series: "TiffPageSeries") -> str:
     return series.axes
 
 
-def _index(tiff: "TiffFile") -> tuple[Page, ...]:
+def _index(tiff: TiffFile) -> tuple[Page, ...]:
     main = main_series(tiff)
     if _is_cut_short(tiff, main):
         raise OSError("some of its pages are missing")
@@ -101,7 +101,7 @@ def _index(tiff: "TiffFile") -> tuple[Page, ...]:
     return tuple(pages)
 
 
-def _is_cut_short(tiff: "TiffFile", main: "TiffPageSeries") -> bool:
+def _is_cut_short(tiff: TiffFile, main: TiffPageSeries) -> bool:
     """Whether a stack has lost its end. tifffile reads such a file as a shorter one."""
     first = main.keyframe
     file_size = tiff.filehandle.size
@@ -116,7 +116,7 @@ def _is_cut_short(tiff: "TiffFile", main: "TiffPageSeries") -> bool:
     return links_past_end or lacks_promised
 
 
-def _links_past_end(tiff: "TiffFile") -> bool:
+def _links_past_end(tiff: TiffFile) -> bool:
     last_link = tiff.pages.next_page_offset
     if last_link is None:
         return False
@@ -125,7 +125,7 @@ def _links_past_end(tiff: "TiffFile") -> bool:
     return bool(next_header >= tiff.filehandle.size)
 
 
-def _continues(main: "TiffPageSeries", other: "TiffPageSeries") -> bool:
+def _continues(main: TiffPageSeries, other: TiffPageSeries) -> bool:
     """Whether a series holds further pages, and not an overview, a thumbnail or a transparency mask."""
     first = main.keyframe
     plane = other.keyframe
@@ -137,7 +137,7 @@ def _continues(main: "TiffPageSeries", other: "TiffPageSeries") -> bool:
     return not is_small and plane.dtype == first.dtype and plane.samplesperpixel == first.samplesperpixel
 
 
-def _pages_of(series: "TiffPageSeries", tiff: "TiffFile") -> list[Page]:
+def _pages_of(series: TiffPageSeries, tiff: TiffFile) -> list[Page]:
     keyframe = series.keyframe
     groups = _plane_numbers(series)
     start = None if series.is_multifile else series.dataoffset
@@ -152,7 +152,7 @@ def _pages_of(series: "TiffPageSeries", tiff: "TiffFile") -> list[Page]:
     return [Page(tuple(headers[number] for number in group)) for group in complete]
 
 
-def _plane_numbers(series: "TiffPageSeries") -> list[list[int]]:
+def _plane_numbers(series: TiffPageSeries) -> list[list[int]]:
     """For each page, the numbers of its planes within the series."""
     axes = axes_of(series)
     planes = series.size // max(1, series.keyframe.size)

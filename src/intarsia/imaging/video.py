@@ -58,7 +58,7 @@ def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def open_video(source: str | int) -> "VideoFile | Camera":
+def open_video(source: str | int) -> VideoFile | Camera:
     """Open a video file or a camera.
 
     Args:
@@ -92,7 +92,7 @@ class Camera:
         else:
             self.rate = UNSTATED_RATE
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         """The frames as they arrive. The camera is released when they end, or when the generator is closed."""
         try:
             found, pixels = self._capture.read()
@@ -145,7 +145,7 @@ class VideoFile:
             cause = f"cannot be opened ({error.strerror}). It is truncated, damaged, or not a video."
             raise FileError(self.name, cause) from None
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         """The frames in the order shown. Raises a FileError on reaching damage."""
         import av
 

@@ -157,7 +157,7 @@ def _per_band(normalisation: Normalisation, bands: int) -> tuple[np.ndarray, np.
     rule = f"normalisation is (mean, std), each one number or {bands}, and std is above 0."
     try:
         mean, std = (np.broadcast_to(np.asarray(values, float), bands) for values in normalisation)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise IntarsiaError(rule) from None
     if not (np.isfinite([mean, std]).all() and std.min() > 0):
         raise IntarsiaError(rule)

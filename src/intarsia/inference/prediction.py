@@ -77,7 +77,7 @@ class Prediction:
             probabilities[:, self.no_data] = np.nan
         return probabilities
 
-    def with_decisions(self, decisions: Decisions) -> "Prediction":
+    def with_decisions(self, decisions: Decisions) -> Prediction:
         """What a model that carried these decisions would have predicted. The network is not run again.
 
         Args:

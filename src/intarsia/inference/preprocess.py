@@ -61,7 +61,7 @@ class NetworkInput:
         """All of the input, at the size `shape`."""
         return resize(self.pixels, self.shape)
 
-    def shrunk(self) -> "NetworkInput":
+    def shrunk(self) -> NetworkInput:
         """The same input, already resized if that makes it smaller. Windows that are cut from it do not alias."""
         if math.prod(self.shape) < math.prod(self.pixels.shape[:2]):
             return replace(self, pixels=self.whole())

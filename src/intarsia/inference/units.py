@@ -27,7 +27,7 @@ class PixelSize:
     unit: str
 
     @classmethod
-    def parse(cls, text: str) -> "PixelSize":
+    def parse(cls, text: str) -> PixelSize:
         """Read a number and its unit.
 
         Args:

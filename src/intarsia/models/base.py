@@ -38,7 +38,7 @@ class Network(nn.Module):
     stride: int
     output_stride: int
     tile: int | None = None
-    classifier: "Classifier"
+    classifier: Classifier
     backbone_name: str | None = None
     is_pretrained = False
     random_parameters: frozenset[str] = frozenset()

@@ -173,7 +173,7 @@ class Card:
         return json.dumps({"format_version": FORMAT_VERSION, **fields})
 
     @classmethod
-    def from_json(cls, text: str | None, file: Path) -> "Card":
+    def from_json(cls, text: str | None, file: Path) -> Card:
         """Parse a stored card, of this format version or an older one.
 
         Args:

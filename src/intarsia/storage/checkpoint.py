@@ -48,7 +48,7 @@ class Checkpoint:
         return safetensors.torch.save(tensors, metadata)
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         """Read a checkpoint, and verify its checksum.
 
         Args:

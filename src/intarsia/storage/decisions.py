@@ -60,7 +60,7 @@ class Decisions:
             if not 0 <= _number(area, MIN_AREA_RULE) < math.inf:
                 raise IntarsiaError(f"{MIN_AREA_RULE}, and not {float(area):g}.")
 
-    def at_scale(self, scale: float) -> "Decisions":
+    def at_scale(self, scale: float) -> Decisions:
         """A card's decisions in the pixels of an image that has another magnification than the training images.
 
         Args:
@@ -75,7 +75,7 @@ class Decisions:
         threshold: ByClass | None = None,
         min_area: ByClass | None = None,
         background: str | None = None,
-    ) -> "Decisions":
+    ) -> Decisions:
         """These decisions with a user's own on top, checked against the model's classes.
 
         Args:

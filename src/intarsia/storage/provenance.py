@@ -24,7 +24,7 @@ class Provenance:
     trained_on: frozenset[str] = field(default=frozenset(), repr=False)
     validated_on: frozenset[str] = field(default=frozenset(), repr=False)
 
-    def including(self, trained_on: Iterable[str], validated_on: Iterable[str]) -> "Provenance":
+    def including(self, trained_on: Iterable[str], validated_on: Iterable[str]) -> Provenance:
         """The provenance after a further training. An image that was ever trained on is no longer held out.
 
         Args:
@@ -35,7 +35,7 @@ class Provenance:
         held_out = self.validated_on.union(validated_on) - trained
         return replace(self, trained_on=trained, validated_on=held_out)
 
-    def read_as(self, convention: Convention, class_names: Iterable[str]) -> "Provenance":
+    def read_as(self, convention: Convention, class_names: Iterable[str]) -> Provenance:
         """The provenance of a further training on data that is read this way. Ignored classes stay ignored.
 
         Args:
@@ -58,7 +58,7 @@ class Provenance:
         }
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Provenance":
+    def from_dict(cls, fields: Mapping[str, Any]) -> Provenance:
         """The reverse of `to_dict`.
 
         Args:

@@ -92,7 +92,7 @@ class Resolution:
         return Counter(map(tuple, self.sizes))
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Resolution":
+    def from_dict(cls, fields: Mapping[str, Any]) -> Resolution:
         """Rebuild it from a card.
 
         Args:

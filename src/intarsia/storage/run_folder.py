@@ -28,7 +28,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def around(cls, model_file: Path) -> "RunFolder | None":
+    def around(cls, model_file: Path) -> RunFolder | None:
         """The run that a model file lies in, if it lies in one.
 
         Args:
@@ -96,7 +96,7 @@ class RunFolder:
         try:
             classifier = _tensor_bytes(self.checkpoint("best"), "weights/network.classifier.weight")
             return classifier not in self.onnx.read_bytes()
-        except (OSError, ValueError, KeyError):  # one of the two files is missing or damaged
+        except OSError, ValueError, KeyError:  # one of the two files is missing or damaged
             return False
 
 

@@ -73,7 +73,7 @@ def is_network_name(model: PathLike) -> bool:
     return not path.exists() and len(path.parts) == 1 and not path.suffix and not is_foreign(model)
 
 
-def named_network(name: str, classes: object, options: dict[str, Any]) -> tuple[Card, "NormalisedNetwork"]:
+def named_network(name: str, classes: object, options: dict[str, Any]) -> tuple[Card, NormalisedNetwork]:
     """Build a network for RGB images with random weights, and a card for it.
 
     Args:
@@ -132,7 +132,7 @@ def stored_file(model: PathLike, classes: int | GivenClasses | None, options: di
     return model_file(Path(model))
 
 
-def _stored_architecture(file: Path) -> tuple[Card, "NormalisedNetwork | None"]:
+def _stored_architecture(file: Path) -> tuple[Card, NormalisedNetwork | None]:
     """A stored model's card, and its network with random weights, since an int8 file has no float ones."""
     from intarsia.storage.checkpoint import Checkpoint, blank_network
 
@@ -143,7 +143,7 @@ def _stored_architecture(file: Path) -> tuple[Card, "NormalisedNetwork | None"]:
     return card, None if card.model == OWN_MODULE else blank_network(card).eval()
 
 
-def _count_macs(network: "NormalisedNetwork", bands: int, size: tuple[int, int]) -> int:
+def _count_macs(network: NormalisedNetwork, bands: int, size: tuple[int, int]) -> int:
     """The multiply-accumulates for one image. This moves the network to the meta device, where nothing is computed."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode

@@ -61,7 +61,9 @@ CPU = ComputeProfile("a CPU", working_pixels=300_000, crop=160, batch=8, backbon
 LONG_CPU = ComputeProfile(
     f"a CPU with {LONG_MINUTES} minutes or more", working_pixels=400_000, crop=256, batch=6, backbone_rate=0.35
 )
-SHORT_CPU = ComputeProfile("so large a network in so short a time", working_pixels=50_000, crop=96, batch=8, backbone_rate=0.5)
+SHORT_CPU = ComputeProfile(
+    "so large a network in so short a time", working_pixels=50_000, crop=96, batch=8, backbone_rate=0.5
+)
 GPU = ComputeProfile("a GPU", working_pixels=1_000_000, crop=384, batch=16, backbone_rate=0.35)
 
 # The working pixels of an image for a foundation model, whose cost on a CPU is in encoding each image.

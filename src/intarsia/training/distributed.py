@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed, nn
@@ -14,7 +14,6 @@ from intarsia.classes import Array
 from intarsia.errors import IntarsiaError
 from intarsia.models.own_module import OwnModule
 
-Result = TypeVar("Result")
 LONGEST_WAIT = timedelta(hours=6)  # the other ranks wait while rank 0 cross-validates and teaches
 
 
@@ -42,7 +41,7 @@ class ProcessGroup:
         """Whether BatchNorm takes its statistics over several ranks. SyncBatchNorm needs CUDA."""
         return self.world_size > 1 and self.device.type == "cuda"
 
-    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
+    def on_rank_zero[Result](self, work: Callable[[], Result]) -> Result:
         """Call a function on rank 0 alone. Every rank gets its result, or its error.
 
         Args:

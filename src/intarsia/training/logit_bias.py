@@ -5,7 +5,6 @@ Crops aimed at rare classes and weighted losses teach those classes, but leave t
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from intarsia.imaging.masks import class_counts
 from intarsia.imaging.transforms import resize_mask
 from intarsia.utils.parallel import thread_map
 
-Source = TypeVar("Source")
-
 MOST_LOGITS = 4e6  # over all images and classes
 FEWEST_POINTS = 100  # of a class, for its bias to mean anything
 CANDIDATES = (0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2)  # smallest first, so that a larger bias must earn its place
 LEAST_GAIN = 2e-4  # of mIoU
 
 
-def fit_logit_bias(predict: Callable[[Source], tuple[Array, Array]], images: Sequence[Source]) -> Array:
+def fit_logit_bias[Source](predict: Callable[[Source], tuple[Array, Array]], images: Sequence[Source]) -> Array:
     """The bias to add to each class's logit, for the best mIoU on a grid of points in each image.
 
     Args:

@@ -53,7 +53,7 @@ class Allowance:
     steps: float = math.inf
     seconds: float = math.inf
 
-    def share(self, share: float, fewest_steps: int = 1, most_steps: float = math.inf) -> "Allowance":
+    def share(self, share: float, fewest_steps: int = 1, most_steps: float = math.inf) -> Allowance:
         """A part of this allowance.
 
         Args:

@@ -6,9 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
-Item = TypeVar("Item")
 log = logging.getLogger("intarsia")
 CONTROL_CHARACTERS = re.compile(
     "["
@@ -104,7 +102,7 @@ def progress_bar(label: str, total: float | None, shown: bool = True) -> Iterato
         yield lambda done, remark: bar.update(task, completed=done, description=remark)
 
 
-def track(items: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
     """Yield the items while a progress bar counts them.
 
     Args:

@@ -4,13 +4,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from intarsia.errors import FileError, memory_for
 from intarsia.utils.resources import cores, memory_limit
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 MEMORY_PER_THREAD = 256 << 20  # each holds an image, and perhaps the features of a network
 CHUNKS_AHEAD_PER_THREAD = 2
 
@@ -20,9 +17,9 @@ def thread_count() -> int:
     return max(1, min(cores(), memory_limit() // MEMORY_PER_THREAD))
 
 
-def thread_map(
+def thread_map[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None, chunk: int = 1
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map` on threads: in order, lazy, and never more than a few chunks ahead of the reader.
 
     Args:
@@ -46,12 +43,12 @@ def thread_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _do_chunk(work: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+def _do_chunk[Item, Result](work: Callable[[Item], Result], items: list[Item]) -> list[Result]:
     with memory_for("an image"):  # work that knows the file's name has given it already
         return [work(item) for item in items]
 
 
-def or_error(work: Callable[[Item], Result]) -> Callable[[Item], Result | FileError]:
+def or_error[Item, Result](work: Callable[[Item], Result]) -> Callable[[Item], Result | FileError]:
     """Wrap a function so that it returns a bad file's error, and the other files still get their turn.
 
     Args:

@@ -1,12 +1,9 @@
 """Small helpers for sequences."""
 
 from collections.abc import Sequence
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def spaced_subset(samples: Sequence[Item], most: int) -> list[Item]:
+def spaced_subset[Item](samples: Sequence[Item], most: int) -> list[Item]:
     """All of the samples, or some of them at even intervals.
 
     Args:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from intarsia.classes import Array, Classes
 from intarsia.data.sample import Sample
@@ -17,8 +17,6 @@ from intarsia.utils.parallel import thread_map
 
 JPEG_FIRST_BYTE = b"\xff"
 UNSPLIT_NAME = "default"  # stands for the split in a file's name, where the dataset has no splits
-
-Result = TypeVar("Result")
 
 
 class SourceDataset(Protocol):
@@ -57,7 +55,7 @@ class CopiedImage:
     mask: Array
 
 
-def copy_images(
+def copy_images[Result](
     dataset: SourceDataset, image_folder: Callable[[str], Path], convert_labels: Callable[[CopiedImage], Result]
 ) -> list[Result]:
     """Copy every image byte for byte and convert its labels, on several threads. A page becomes a file of its own.

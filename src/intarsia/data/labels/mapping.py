@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -16,10 +16,9 @@ RGB_SHIFTS = (16, 8, 0)  # where red, green and blue lie in a packed colour
 
 # What tells the classes apart: the stored numbers, the grey levels that a palette shows, or colours.
 Reading = Literal["id", "grey", "colour"]
-Packed = TypeVar("Packed", int, Array)
 
 
-def grey_level(packed: Packed) -> Packed:
+def grey_level[Packed: (int, Array)](packed: Packed) -> Packed:
     """The level of a grey colour, whose three channels are equal.
 
     Args:

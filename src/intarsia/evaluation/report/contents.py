@@ -61,7 +61,7 @@ class Report:
     is_teachers: bool = False
     crops: Sequence[tuple[str, str]] = ()
 
-    def with_its_run(self) -> "Report":
+    def with_its_run(self) -> Report:
         """Where the source is a run's own `model.onnx`, name the run instead, and add its history."""
         run = RunFolder.around(self.source) if self.source else None
         if run is None or self.source != run.onnx:
@@ -114,7 +114,7 @@ def _read_history(file: Path) -> list[dict[str, Any]]:
             history.append(
                 {"step": step, "epoch": float(row["epoch"]), "loss": float(row["loss"]), "val_miou": val_miou}
             )
-    except (FileError, KeyError, TypeError, ValueError):
+    except FileError, KeyError, TypeError, ValueError:
         return []
     return history
 

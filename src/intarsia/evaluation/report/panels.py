@@ -65,7 +65,7 @@ class Scene:
     predicted: Array
     classes: Classes
 
-    def close_up(self, crop: Box) -> "Scene":
+    def close_up(self, crop: Box) -> Scene:
         """A part of the scene as 8-bit RGB, at the size at which the page holds it.
 
         Args:

@@ -5,14 +5,9 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-class Batcher(Generic[Key, Item, Result]):
+class Batcher[Key: Hashable, Item, Result]:
     """Runs batches on a thread of its own. A batch is whatever came in while the last one ran, so nothing waits idly.
 
     Args:

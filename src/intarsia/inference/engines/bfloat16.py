@@ -38,7 +38,7 @@ class Bfloat16Engine(OpenVinoEngine):
             network = CompiledNetwork(self._content, variant, "bf16")
             if relative_error(network(probe), expected) <= LARGEST_ERROR:
                 return network
-        except (RuntimeError, MemoryError):  # a layer without a bf16 kernel
+        except RuntimeError, MemoryError:  # a layer without a bf16 kernel
             pass
         log.info("This model is not accurate in bf16, so it runs in fp32.")
         return super()._compile(variant)

@@ -37,7 +37,7 @@ class Learner:
         at_points: The (points, channels) features at an image's `Points`.
     """
 
-    def __init__(self, encoder: "Encoder", read_image: Callable[[str], Array]) -> None:
+    def __init__(self, encoder: Encoder, read_image: Callable[[str], Array]) -> None:
         self.features: Recent[str, Features] = Recent(lambda key: encoder.features(read_image(key)), FEATURES_KEPT)
         self.glimpses: Recent[str, Array] = Recent(lambda key: encoder.glimpse(read_image(key)), GLIMPSES_KEPT)
         self.at_points = Recent(self._at_points, MOST_TEACHERS + 4)

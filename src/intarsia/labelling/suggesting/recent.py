@@ -4,13 +4,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 
 
-class Recent(Generic[Key, Value]):
+class Recent[Key: Hashable, Value]:
     """Unlike `functools.lru_cache`, it says what it holds, and two threads that want one result compute it once.
 
     Args:

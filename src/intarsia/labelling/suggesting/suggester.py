@@ -41,7 +41,7 @@ class Status:
     pending: int = 0
 
 
-def load_encoder() -> "Encoder":
+def load_encoder() -> Encoder:
     """The pretrained encoder. Importing torch takes seconds, so that is left until now."""
     from intarsia.labelling.suggesting.encoder import Encoder
 
@@ -67,7 +67,7 @@ class Suggester:
         names: Sequence[str] | None = None,
         *,
         is_held_out: Callable[[str], bool] = lambda key: False,
-        load_encoder: Callable[[], "Encoder"] = load_encoder,
+        load_encoder: Callable[[], Encoder] = load_encoder,
     ) -> None:
         self._read_image = read_image
         self._is_held_out = is_held_out

@@ -41,7 +41,7 @@ def is_foreign(model: object) -> bool:
             return CARD_KEY not in (read_header(path)[0].get("__metadata__") or {})
         with path.open("rb") as file:
             return path.suffix in TORCH_SUFFIXES or file.read(2) in TORCH_BEGINNINGS
-    except (OSError, ValueError):  # our own readers say what is wrong with it
+    except OSError, ValueError:  # our own readers say what is wrong with it
         return False
 
 

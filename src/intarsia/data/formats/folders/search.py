@@ -39,7 +39,7 @@ class Match:
     pairs: dict[str, str]
     distance: Distance
     looks_like_masks: bool = True
-    numbered: list["Match"] = field(default_factory=list)
+    numbered: list[Match] = field(default_factory=list)
 
 
 class Search:

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from intarsia.classes import Array
 from intarsia.data.formats.folders.search import Match
@@ -30,8 +29,6 @@ AS_PAGES = "If each mask is one page of its stack"
 MOST_BANDS = 4  # a few pages may as well be the bands of one image
 # Parts of a name that tell whose labels they are, or which edition, and so are no class.
 RIVAL_WORDS = {"expert", "annotator", "rater", "reader", "observer", "grader", "pred", "predictions", "old", "new", "v"}
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -172,7 +169,7 @@ def _replacing(matches: Sequence[Match]) -> tuple[str, str] | None:
     return str(few.masks), str(most.masks)
 
 
-def _spread(items: list[Item]) -> list[Item]:
+def _spread[Item](items: list[Item]) -> list[Item]:
     return items[:: max(1, len(items) // IMAGES_SEARCHED)][:IMAGES_SEARCHED]
 
 

@@ -40,11 +40,11 @@ class Template:
         """The folders, the prefix and the suffix."""
         return (*self.folders, self.prefix, self.suffix)
 
-    def with_pieces(self, pieces: Sequence[str]) -> "Template":
+    def with_pieces(self, pieces: Sequence[str]) -> Template:
         """A copy with other folders, prefix and suffix."""
         return replace(self, folders=tuple(pieces[:-2]), prefix=pieces[-2], suffix=pieces[-1])
 
-    def without_numbers(self) -> "Template":
+    def without_numbers(self) -> Template:
         """A copy with a wildcard for each number."""
         return self.with_pieces([NUMBER.sub("*", piece) for piece in self.pieces])
 

@@ -186,7 +186,7 @@ def _classification_colour(classification: JsonObject) -> Colour | None:
             red, green, blue = bytes(int(level) for level in classification["color"][:3])
             return red, green, blue
         return unpack(int(classification["colorRGB"]) & 0xFFFFFF)  # a signed integer, with alpha in its top byte
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except KeyError, TypeError, ValueError, OverflowError:
         return None
 
 

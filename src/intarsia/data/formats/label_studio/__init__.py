@@ -79,7 +79,7 @@ def _tasks_of_rows(rows: list[JsonObject]) -> list[JsonObject]:
     return list(tasks.values())
 
 
-def _add_tasks(export: ToolExport, finder: "_ImageFinder", file: str, tasks: list[JsonObject]) -> None:
+def _add_tasks(export: ToolExport, finder: _ImageFinder, file: str, tasks: list[JsonObject]) -> None:
     path = export.tree.root / file
     lost = []
     contested = []

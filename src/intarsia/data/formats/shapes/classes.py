@@ -41,7 +41,7 @@ class ShapeClasses:
         """Whether the pixels that no shape covers are unknown, so that lines and points are scribbles."""
         return self.undrawn == VOID
 
-    def knowing(self, labels: Iterable[str]) -> "ShapeClasses":
+    def knowing(self, labels: Iterable[str]) -> ShapeClasses:
         """These classes, with the labels that differ from one of them only in case or separators.
 
         Args:

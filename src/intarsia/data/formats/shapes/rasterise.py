@@ -39,7 +39,7 @@ class Region:
     left: int = 0
 
     @classmethod
-    def cropped(cls, inside: Array, top: int = 0, left: int = 0) -> "Region":
+    def cropped(cls, inside: Array, top: int = 0, left: int = 0) -> Region:
         """The region of the non-zero pixels of an array, in the smallest box that holds them.
 
         Args:

@@ -72,7 +72,7 @@ class Pen:
     radius: int
 
     @classmethod
-    def for_image(cls, image_shape: tuple[int, int], *, scribbles: bool) -> "Pen":
+    def for_image(cls, image_shape: tuple[int, int], *, scribbles: bool) -> Pen:
         """The pen for one image.
 
         Args:

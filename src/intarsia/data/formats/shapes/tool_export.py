@@ -22,7 +22,7 @@ from intarsia.errors import FileError, list_some
 from intarsia.utils.parallel import or_error
 
 
-def read_export(tree: FileTree, format: str, collect: Callable[["ToolExport"], None]) -> Layout | None:
+def read_export(tree: FileTree, format: str, collect: Callable[[ToolExport], None]) -> Layout | None:
     """Read a tool's files, unless the folder has labels of another format.
 
     Beside those, the tool's file is what they were made from, or no label at all, like the outline of a survey's area.
