@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    model: PathLike | Model | nn.Module,
+    model: "PathLike | Model | nn.Module",  # noqa: UP037 (torch is not imported, and signatures must be readable)
     data: Data,
     *,
     split: str = "val",

@@ -38,13 +38,13 @@ class Model(Segmenter):
         return printable(f"<Model {self.file or self.card.model} of {list_some(self.classes.names)}>")
 
     @cached_property
-    def network(self) -> nn.Module:
+    def network(self) -> "nn.Module":  # noqa: UP037 (torch is not imported, and signatures must be readable)
         """The trained network, on the CPU and in evaluation mode: from normalised images to logits."""
         from intarsia.inference.modules import trained_module  # loads torch
 
         return trained_module(self._stored_file())
 
-    def load_into(self, module: nn.Module) -> nn.Module:
+    def load_into(self, module: "nn.Module") -> "nn.Module":  # noqa: UP037
         """Give a module the model's weights, and return it. This is how your own module is restored.
 
         Args:
