@@ -15,9 +15,11 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Needs the data and the peer's scripts in ../shared, and installs Ultralytics: see docs/benchmarks.md.
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/few_labels.py
+	$(BIN)/python benchmarks/labelling.py
 	$(BIN)/python benchmarks/decisions.py
 	$(BIN)/python benchmarks/predicting.py
 	$(BIN)/python benchmarks/resolution.py
