@@ -9,7 +9,7 @@ from pathlib import Path
 from common import HERE, fresh, run, show
 from trained import peer_command
 
-ULTRALYTICS = "ultralytics==8.4.190"
+ULTRALYTICS = "ultralytics==8.4.277"
 ULTRALYTICS_NEEDS = ("matplotlib", "requests")  # beside what intarsia's own environment has
 
 
