@@ -48,7 +48,7 @@ def evaluate(
     engine: str | None = None,
     device: str | None = None,
     options: Mapping[str, Any] | None = None,
-    normalisation: Normalisation | None = None,
+    normalisation: "Normalisation | None" = None,  # noqa: UP037
     **data_options: Any,
 ) -> Scores:
     """Score a model. On `val` and `test`, the images that it was trained on are left out.
