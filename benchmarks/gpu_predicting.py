@@ -4,7 +4,6 @@ import sys
 import time
 from argparse import Namespace
 from pathlib import Path
-from unittest.mock import patch
 
 import gpu_peer
 import numpy as np
@@ -14,7 +13,6 @@ from PIL import Image
 from predicting import photos
 
 import intarsia
-from intarsia.inference import workers
 from intarsia.inference.engines import callers_for
 from intarsia.utils.parallel import thread_map
 
@@ -43,21 +41,14 @@ def predicting(options: Namespace, device: str = "cuda") -> None:
         show(f"{label}: pixels that differ from the CPU's", f"{np.sum(found != expected)} of {found.size:,}")
     first, second = (_masks(on_device, few, out) for _ in range(2))
     show("pixels that differ between two runs", f"{np.sum(first != second)}")
-    with patch.object(workers, "FEWEST_IMAGES", 1):
-        show("and between threads and processes", f"{np.sum(first != _masks(on_device, few, out))}")
     show("the device alone, from arrays to masks", f"{_device_speed(on_device):.0f} images/s")
 
     weights = options.work / "gpu-peer.pt"
     torch.save(gpu_peer.network().state_dict(), weights)  # its speed does not depend on its weights
     theirs = run(sys.executable, HERE / "gpu_peer.py", weights, many, fresh(out), device)
     # Random weights may give masks that are quicker to compress than ours, which can only favour the peer.
-    for label, fewest in {
-        "in steady state": workers.FEWEST_IMAGES,
-        "in steady state, on threads alone": FILES + 1,
-    }.items():
-        with patch.object(workers, "FEWEST_IMAGES", fewest):
-            seconds = intarsia.predict(on_device, many, out=fresh(out), save="mask").seconds
-        _compare(label, FILES / seconds, float(theirs.stdout))
+    seconds = intarsia.predict(on_device, many, out=fresh(out), save="mask").seconds
+    _compare("in steady state", FILES / seconds, float(theirs.stdout))
     command = (*INTARSIA, "predict", model, many, "--out", out, "--save", "mask")
     for label, more in {
         "with no option": (),

@@ -46,7 +46,7 @@ class PaintedClass:
         return unpack(int(self.colour[1:], 16))
 
 
-class ClassesFile(BaseModel):
+class ClassesFile(BaseModel, defer_build=True):  # every command imports it, and few read one
     """The content of `classes.json`."""
 
     format_version: Literal[1]

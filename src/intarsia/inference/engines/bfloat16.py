@@ -9,6 +9,7 @@ from intarsia.inference.inputs import synthetic_image
 from intarsia.inference.preprocess import as_batch
 from intarsia.storage.card import Card
 from intarsia.utils.console import log
+from intarsia.utils.resources import processor_flags
 
 PROBE_SIZE = (256, 256)  # for a network that is compiled for any size
 LARGEST_ERROR = 0.025  # of the logits, as a share of their spread
@@ -46,6 +47,9 @@ class Bfloat16Engine(OpenVinoEngine):
 
 def has_bfloat16() -> bool:
     """Whether the processor has instructions for bf16. `ONEDNN_MAX_CPU_ISA` can hide them."""
+    flags = processor_flags()
+    if flags and not any("bf16" in flag for flag in flags):  # which saves importing OpenVINO
+        return False
     openvino = import_openvino()
     return bool(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
 
