@@ -7,14 +7,16 @@ import pytest
 import timm
 import torch
 from doubles import plan_for
-from helpers import TINY_DINOV2, make_dataset, refused, scene
+from helpers import TINY_DINOV2, make_dataset, refused, save, scene
 
 import intarsia
 from intarsia.models.dinov2 import SIZES
 from intarsia.storage.checkpoint import WEIGHTS, Checkpoint, read_network
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.features.store import ArrayStore
+from intarsia.training.features.views import ViewMaker
 from intarsia.training.pipelines import Allowance, CachedPipeline, open_pipeline
+from intarsia.training.planning import teacher_plan
 from intarsia.training.step import TrainState
 
 CPU = ProcessGroup(torch.device("cpu"))
@@ -109,3 +111,23 @@ def test_the_store_gives_back_any_rows_from_memory_or_disk(memory_bytes, tmp_pat
         np.testing.assert_array_equal(store.read(stored, top=1, rows=2), array[1:3])
     store.close()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_hurried_run_encodes_smaller_views_and_predicts_at_the_full_scale(tmp_path):
+    data = tmp_path / "data"
+    for seed in range(3):
+        image, mask = scene(seed, (600, 900))
+        save(data / f"images/{seed}.png", image)
+        save(data / f"masks/{seed}.png", mask)
+    fields = {name: value for name, value in TINY_DINOV2.items() if name != "scale"}
+    leisurely, hurried = (plan_for(data, **fields, minutes=minutes) for minutes in (1, 0.05))
+    assert hurried.card.preprocessing.scale == leisurely.card.preprocessing.scale
+
+    def view_pixels(plan):
+        maker = ViewMaker(plan.train_data, plan.train, plan.recipe, plan.card.preprocessing, border_reach=0)
+        return next(maker.views(1)).image[..., 0].size
+
+    assert view_pixels(leisurely) == pytest.approx(390_000, rel=0.05)
+    assert view_pixels(hurried) == pytest.approx(230_000, rel=0.05)
+    assert view_pixels(plan_for(data, **fields, minutes=0.05, scale=1)) == pytest.approx(600 * 900, rel=0.05)
+    assert teacher_plan(plan_for(data, teacher="test_vit", pretrained=False), 1000, CPU).recipe.scale == 0.65

@@ -14,6 +14,7 @@ from intarsia.storage.card import Preprocessing
 from intarsia.training.data_stats import DataStats
 from intarsia.training.recipe import Recipe, ResolvedRecipe
 from intarsia.training.samples import FEW_LABELS
+from intarsia.training.working_scale import working_scale
 from intarsia.utils.console import percent
 from intarsia.utils.devices import gpu_precision
 
@@ -22,14 +23,6 @@ SHORT_MINUTES = 0.125  # in which the default network takes only some dozens of 
 LARGE_COST = 10  # of a network for which SHORT_CPU is meant
 CROP_MULTIPLE = 32
 EARLY_STRIDE = 4  # a backbone's layers up to this stride are its early ones
-
-# The width of the thinnest class, in working pixels.
-THINNEST_KEPT = 4  # shrinking stops here
-THINNEST_WANTED = 12  # enlarging stops here
-ENLARGEMENTS = (1.0, 1.5, 2.0)
-SMALLEST_SCALE = 0.01
-THINNEST_ENCODED = 32  # two patches of a foundation model, whose enlarging stops here
-WORTH_SHRINKING = 0.9  # a scale nearer to 1 saves too little
 
 # The length of a run that is given neither epochs nor minutes.
 DEFAULT_STEPS = 4000
@@ -67,9 +60,9 @@ SHORT_CPU = ComputeProfile(
 GPU = ComputeProfile("a GPU", working_pixels=1_000_000, crop=384, batch=16, backbone_rate=0.35)
 
 # The working pixels of an image for a foundation model, whose cost on a CPU is in encoding each image.
-HURRIED_PIXELS = 230_000
 ENCODED_PIXELS = 390_000
 LONG_ENCODED_PIXELS = 530_000
+HURRIED_PIXELS = 230_000  # of a training view, where there are many
 HURRIED_IMAGES_A_MINUTE = 40
 UNTIMED_MINUTES = 3  # what a run that the clock does not decide is taken to allow
 
@@ -87,6 +80,7 @@ class RecipeFitter:
 
     Attributes:
         light_minutes: The time in which the default network would take as many steps. None in an untimed run.
+        is_hurried: Whether a foundation model has too many images to encode them all at its working scale.
     """
 
     def __init__(self, recipe: Recipe, stats: DataStats, device: torch.device, cost: float = 1) -> None:
@@ -97,8 +91,10 @@ class RecipeFitter:
         step_cost = 1 if self.encodes else cost  # a step on cached features costs only a decoder
         self.light_minutes = recipe.minutes and recipe.minutes / step_cost
         self.profile = _choose_profile(device, self.light_minutes, is_large=step_cost >= LARGE_COST)
+        has_many_images = stats.images > HURRIED_IMAGES_A_MINUTE * (recipe.minutes or UNTIMED_MINUTES)
+        self.is_hurried = self.encodes and has_many_images and self.profile is not GPU
         if self.encodes:
-            self.profile = _for_encoding(self.profile, stats.images, recipe.minutes)
+            self.profile = _for_encoding(self.profile, self.is_hurried)
         self.reasons: list[str] = []
 
     def fill(self, key: str, value: Any, reason: str) -> Any:
@@ -189,25 +185,18 @@ class RecipeFitter:
         self.fill("epochs", epochs, f"about {epochs * epoch_crops // batch} steps")
 
     def _fit_scale(self) -> float:
-        """Shrink large images as far as the thinnest class allows, and enlarge small ones as far as it gains."""
         if self.recipe.letterbox:
             return self.fill("scale", 1.0, "letterboxing sets the size")
-        height, width = self.stats.shape
-        thinnest = self.stats.thinnest
-        affordable = math.sqrt(self.profile.working_pixels / (height * width))
-        if self.stats.is_sparse:  # the width of a stroke is that of the brush
-            scale = max(SMALLEST_SCALE, round(min(affordable, ENLARGEMENTS[-1] if self.encodes else 1), 2))
-            return self.fill("scale", scale, f"images are about {width}×{height}")
-        if affordable < WORTH_SHRINKING:
-            scale = min(1, max(affordable, THINNEST_KEPT / thinnest))
-            scale = max(SMALLEST_SCALE, round(scale, 2))
-        elif self.encodes:
-            scale = round(max(1, min(affordable, THINNEST_ENCODED / thinnest, ENLARGEMENTS[-1])), 2)
-        else:
-            largest = max(1, min(affordable, THINNEST_WANTED / thinnest))
-            scale = max(enlargement for enlargement in ENLARGEMENTS if enlargement <= largest)
-        reason = f"images are about {width}×{height}, the thinnest class {thinnest:.0f} px across"
-        return self.fill("scale", scale, reason)
+        stats = self.stats
+        scale = working_scale(stats, self.profile.working_pixels, self.encodes)
+        if self.is_hurried and self.recipe.scale is None:
+            # A decoder that has learnt on smaller views scores as well on the full size as one that has learnt on that.
+            view_scale = round(working_scale(stats, HURRIED_PIXELS, self.encodes) / scale, 2)
+            self.fill("view_scale", view_scale, "there are many training images to encode in the time")
+
+        height, width = stats.shape
+        thinnest = "" if stats.is_sparse else f", the thinnest class {stats.thinnest:.0f} px across"
+        return self.fill("scale", scale, f"images are about {width}×{height}{thinnest}")
 
     def _fit_class_weights(self) -> None:
         shares = self.stats.shares
@@ -271,12 +260,9 @@ def _choose_profile(device: torch.device, minutes: float | None, is_large: bool)
     return CPU
 
 
-def _for_encoding(profile: ComputeProfile, num_images: int, minutes: float | None) -> ComputeProfile:
+def _for_encoding(profile: ComputeProfile, is_hurried: bool) -> ComputeProfile:
     """A foundation model stays frozen, and sees images as large as there is time to encode."""
-    if num_images > HURRIED_IMAGES_A_MINUTE * (minutes or UNTIMED_MINUTES) and profile is not GPU:
-        pixels = HURRIED_PIXELS
-    else:
-        pixels = ENCODED_PIXELS if profile is CPU else LONG_ENCODED_PIXELS
+    pixels = ENCODED_PIXELS if profile is CPU or is_hurried else LONG_ENCODED_PIXELS
     return replace(profile, working_pixels=pixels, backbone_rate=0)
 
 

@@ -20,7 +20,7 @@ from intarsia.storage.recall import with_known_images
 from intarsia.training.borders import has_touching_objects
 from intarsia.training.cost import relative_cost
 from intarsia.training.data_stats import measure_data
-from intarsia.training.defaults import RecipeFitter, choose_preprocessing
+from intarsia.training.defaults import HURRIED_PIXELS, RecipeFitter, choose_preprocessing
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.few_labels.defaults import fit_folds, fit_teacher
 from intarsia.training.finetune import SourceCheckpoint, read_source_checkpoint
@@ -30,6 +30,7 @@ from intarsia.training.recipe import NO_TEACHER, OWN_LOSS, Recipe, make_recipe
 from intarsia.training.recipe_fields import merge_fields
 from intarsia.training.resolutions import describe_resolution, even_out, require_comparable, rescaled
 from intarsia.training.samples import choose_samples, survey_for_training
+from intarsia.training.working_scale import working_scale
 from intarsia.utils.console import log
 
 TEACHER = "dinov2"
@@ -133,8 +134,8 @@ def new_plan(
         trained_on=(digests[sample.name] for sample in train),
         validated_on=(digests[sample.name] for sample in val),
     )
-    working_scale = preprocessing.scale_for(stats.shape)
-    resolution = describe_resolution(train_data, train, stats.bands, stats.dtype, working_scale)
+    usual_scale = preprocessing.scale_for(stats.shape)
+    resolution = describe_resolution(train_data, train, stats.bands, stats.dtype, usual_scale)
     require_comparable(val, resolution.pixel_size)
     card = Card(
         model=resolved.model,
@@ -168,6 +169,8 @@ def teacher_plan(plan: Plan, num_unlabelled: int, process_group: ProcessGroup) -
     preprocessing = plan.card.preprocessing
     stats = measure_data(plan.train_data, plan.train, preprocessing.bands, preprocessing.dtype)
     fitter = RecipeFitter(recipe, replace(stats, images=stats.images + num_unlabelled), process_group.device)
+    if fitter.is_hurried:  # its time goes on labelling, so that is where it must see the images smaller
+        fitter.fill("scale", working_scale(stats, HURRIED_PIXELS, encodes=True), "there are many images to label")
     fitter.fit_to_data(process_group.world_size)
     network = _starting_network(fitter.recipe, plan.card.classes, stats.bands, source=None)
     preprocessing = _fit_to_starting_weights(fitter, network, source=None)

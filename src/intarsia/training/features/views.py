@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class ViewMaker:
     Args:
         dataset: The dataset as training sees it.
         samples: Its training images.
-        recipe: Gives the seed, the crop and the augmentation.
+        recipe: Gives the seed, the views' scale, the crop and the augmentation.
         preprocessing: Gives the working scale and the kind of pixels.
         border_reach: What `Plan.border_reach` gives.
     """
@@ -61,7 +61,7 @@ class ViewMaker:
         self._dataset = dataset
         self._samples = samples
         self._recipe = recipe
-        self._preprocessing = preprocessing
+        self._preprocessing = replace(preprocessing, scale=preprocessing.scale * (recipe.view_scale or 1))
         self._counts = dataset.count_table(samples)
         self._sampler = ClassSampler(self._counts, recipe.rare_share)
         self._order = self._pass_order()

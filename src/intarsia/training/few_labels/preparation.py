@@ -24,7 +24,7 @@ from intarsia.utils.sequences import spaced_subset
 PROBE_SHARE = 0.03  # at most, for timing a step
 TRIALS_SHARE = 0.2  # for all folds of the run's own network
 READING_SHARE = 0.03  # for a first look at the unlabelled images
-TEACHER_FEATURES_SHARE = 0.13  # of which `Pipeline.fill` takes its usual part
+TEACHER_FEATURES_SHARE = 0.1  # of which `Pipeline.fill` takes its usual part
 TEACHER_TRIALS_SHARE = 0.04
 TEACHER_SHARE = 0.05
 LABELLING_SHARE = 0.15
