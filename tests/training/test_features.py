@@ -130,4 +130,5 @@ def test_a_hurried_run_encodes_smaller_views_and_predicts_at_the_full_scale(tmp_
     assert view_pixels(leisurely) == pytest.approx(390_000, rel=0.05)
     assert view_pixels(hurried) == pytest.approx(230_000, rel=0.05)
     assert view_pixels(plan_for(data, **fields, minutes=0.05, scale=1)) == pytest.approx(600 * 900, rel=0.05)
+    assert view_pixels(plan_for(data, **fields, scale=0.5, view_scale=0.8)) == pytest.approx(300 * 450, rel=0.05)
     assert teacher_plan(plan_for(data, teacher="test_vit", pretrained=False), 1000, CPU).recipe.scale == 0.65

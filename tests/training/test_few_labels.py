@@ -150,7 +150,7 @@ def test_no_held_out_image_is_taught_from_nor_a_near_copy_of_one(tmp_path, caplo
     save(more / "darker.png", np.uint8(0.8 * scene(5)[0]))
     write(more / "broken.png", "")
     plan = plan_for(data, unlabelled=str(more), **TINY)
-    candidates, num_left_out = choose_candidates(plan, most=100, seconds=np.inf)
+    candidates, num_left_out = choose_candidates(plan, most=100, seconds=np.inf, guarding_seconds=np.inf)
     assert sorted(candidate.image.image.stem for candidate in candidates) == ["100", "102"]
     assert num_left_out == 6
     assert "broken.png" in caplog.text
@@ -164,7 +164,17 @@ def test_frames_beside_a_held_out_one_are_left_out_however_many_they_are(tmp_pat
         frame = scene(4)[0]
         frame[40:43, 8 * number :][:, :3] += 25
         save(tmp_path / f"frames/{number}.png", frame)
-    assert choose_candidates(plan_for(data, unlabelled=str(tmp_path / "frames"), **TINY), 100, np.inf) == ([], 6)
+    plan = plan_for(data, unlabelled=str(tmp_path / "frames"), **TINY)
+    assert choose_candidates(plan, 100, np.inf, np.inf) == ([], 6)
+
+
+def test_nothing_is_taught_where_there_is_no_time_to_read_the_held_out_images(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(preparation, "_affordable_steps", lambda *arguments: 10_000)
+    monkeypatch.setattr(preparation, "GUARDING_SHARE", -1)
+    more = add_unlabelled(tmp_path / "more", [100, 101])
+    run = intarsia.train(data, out=tmp_path / "run", minutes=0.02, teacher="test_vit", unlabelled=more, **TINY)
+    assert run.taught == 0
+    assert "no time to read all the validation and test images" in run.notes[0]
 
 
 @pytest.mark.parametrize(("steps", "words"), [(100, "too few to cross-validate"), (600, "there was time for 1")])

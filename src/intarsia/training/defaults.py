@@ -189,9 +189,10 @@ class RecipeFitter:
             return self.fill("scale", 1.0, "letterboxing sets the size")
         stats = self.stats
         scale = working_scale(stats, self.profile.working_pixels, self.encodes)
-        if self.is_hurried and self.recipe.scale is None:
+        view_scale = working_scale(stats, HURRIED_PIXELS, self.encodes)
+        is_cached = not self.recipe.backbone_rate
+        if self.is_hurried and is_cached and self.recipe.scale is None and view_scale < scale:
             # A decoder that has learnt on smaller views scores as well on the full size as one that has learnt on that.
-            view_scale = round(working_scale(stats, HURRIED_PIXELS, self.encodes) / scale, 2)
             self.fill("view_scale", view_scale, "there are many training images to encode in the time")
 
         height, width = stats.shape

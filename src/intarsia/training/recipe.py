@@ -85,7 +85,7 @@ class Recipe(BaseModel):
         minutes: The time for the whole command.
         seed: Decides the initial weights, the batches and any split that has to be made.
         scale: The factor by which images are resized for the network. Fitted.
-        view_scale: A further factor for the training images whose features are cached, which saves time. Fitted.
+        view_scale: A smaller `scale` for the training images whose features are cached, which saves time. Fitted.
         crop: The height and width of a training crop. Fitted.
         letterbox: Whether each whole image is fitted into `crop`, with bars.
         even_resolutions: Whether training images of other magnifications are resized to match the rest.
@@ -145,7 +145,7 @@ class Recipe(BaseModel):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     scale: Zoom | None = None
-    view_scale: Annotated[float, Field(ge=0.25, le=1)] | None = None
+    view_scale: Zoom | None = None
     crop: Crop | None = None
     letterbox: bool = False
     even_resolutions: bool = True

@@ -61,7 +61,7 @@ class ViewMaker:
         self._dataset = dataset
         self._samples = samples
         self._recipe = recipe
-        self._preprocessing = replace(preprocessing, scale=preprocessing.scale * (recipe.view_scale or 1))
+        self._preprocessing = replace(preprocessing, scale=min(preprocessing.scale, recipe.view_scale or math.inf))
         self._counts = dataset.count_table(samples)
         self._sampler = ClassSampler(self._counts, recipe.rare_share)
         self._order = self._pass_order()

@@ -24,6 +24,7 @@ from intarsia.utils.sequences import spaced_subset
 PROBE_SHARE = 0.03  # at most, for timing a step
 TRIALS_SHARE = 0.2  # for all folds of the run's own network
 READING_SHARE = 0.03  # for a first look at the unlabelled images
+GUARDING_SHARE = 0.1  # at most, for comparing them with the held-out images
 TEACHER_FEATURES_SHARE = 0.1  # of which `Pipeline.fill` takes its usual part
 TEACHER_TRIALS_SHARE = 0.04
 TEACHER_SHARE = 0.05
@@ -174,7 +175,15 @@ def _try_teaching(
 
 def _find_candidates(plan: Plan, allowance: Allowance, preparation: Preparation) -> list[Candidate]:
     most = max(FEWEST_IMAGES, allowance.steps / STEPS_AN_IMAGE)
-    candidates, num_left_out = choose_candidates(plan, most, READING_SHARE * allowance.seconds)
+    seconds = allowance.seconds
+    try:
+        candidates, num_left_out = choose_candidates(plan, most, READING_SHARE * seconds, GUARDING_SHARE * seconds)
+    except TimeoutError:
+        preparation.note(
+            "There is no time to read all the validation and test images, whose copies must not be taught from, so "
+            "the model learns from the labels alone. Give more --minutes."
+        )
+        return []
     if num_left_out:
         preparation.note(
             f"{num_left_out} unlabelled image(s) are not taught from: they are validation or test images, or "

@@ -1,5 +1,6 @@
 """Finding the unlabelled images that a model may be taught from: none that is held out, nor a near-copy of one."""
 
+import math
 import posixpath
 import time
 from collections.abc import Sequence
@@ -79,16 +80,20 @@ def _images_in(folder: Path, plan: Plan) -> list[UnlabelledImage]:
     return images
 
 
-def choose_candidates(plan: Plan, most: float, seconds: float) -> tuple[list[Candidate], int]:
+def choose_candidates(plan: Plan, most: float, seconds: float, guarding_seconds: float) -> tuple[list[Candidate], int]:
     """Read a random selection of the unlabelled images, and keep those that may be taught from.
 
     Args:
         plan: Gives the images and the seed.
         most: The most images to read.
         seconds: The most time to spend on them.
+        guarding_seconds: The most time to spend on reading the held-out images, to which they are compared.
 
     Returns:
         The images in a random order, and how many were left out because they are held out or look like one that is.
+
+    Raises:
+        TimeoutError: The held-out images take longer than that, so no image is known to be allowed.
     """
     images = list_unlabelled(plan)
     held_out: list[Image] = [image for image in images if image.split in HELD_OUT]
@@ -98,7 +103,8 @@ def choose_candidates(plan: Plan, most: float, seconds: float) -> tuple[list[Can
     num_left_out = len(held_out)
 
     held_out += [*plan.val, *(sample for sample in plan.dataset.samples if sample.split in HELD_OUT)]
-    is_near = _is_near_any(candidates, held_out, plan.train)
+    guarded = _thumbnails(held_out, deadline=time.monotonic() + guarding_seconds)
+    is_near = _is_near_any(candidates, guarded, plan.train)
     validated_on = plan.card.provenance.validated_on  # by a model that this one starts from, too
     allowed = [
         candidate
@@ -129,9 +135,8 @@ def _examine(plan: Plan, images: Sequence[UnlabelledImage], deadline: float) -> 
     return candidates
 
 
-def _is_near_any(candidates: Sequence[Candidate], held_out: Sequence[Image], train: Sequence[Sample]) -> Array:
+def _is_near_any(candidates: Sequence[Candidate], guarded: list[Array], train: Sequence[Sample]) -> Array:
     """For each candidate, whether it is a copy of a held-out image or, like a neighbouring frame, very like one."""
-    guarded = _thumbnails(held_out)
     if not guarded or not candidates:
         return np.zeros(len(candidates), bool)
 
@@ -147,8 +152,13 @@ def _is_near_any(candidates: Sequence[Candidate], held_out: Sequence[Image], tra
     return is_copy | is_grouped_with_guarded(thumbnails, LIKENESS)
 
 
-def _thumbnails(images: Sequence[Image]) -> list[Array]:
+def _thumbnails(images: Sequence[Image], deadline: float = math.inf) -> list[Array]:
     """The `fingerprint` of each distinct image that can be read."""
     distinct = {(image.image, image.name, image.page): image for image in images}.values()
-    results = thread_map(or_error(lambda image: fingerprint(image.read_image())), distinct)
-    return [result for result in results if not isinstance(result, FileError)]
+    thumbnails = []
+    for result in thread_map(or_error(lambda image: fingerprint(image.read_image())), distinct):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if not isinstance(result, FileError):
+            thumbnails.append(result)
+    return thumbnails
