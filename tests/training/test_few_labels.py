@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from helpers import TINY, make_dataset, pixels_of, refused, save, scene, write
 import intarsia
 from intarsia.errors import DownloadError
 from intarsia.training.few_labels import preparation
+from intarsia.training.few_labels.labelling import confident_mask
 from intarsia.training.few_labels.trials import make_folds
 from intarsia.training.few_labels.unlabelled import choose_candidates
 from intarsia.training.smoothness import smoothness_loss
@@ -90,7 +92,9 @@ def test_a_teacher_labels_the_unlabelled_images_and_the_model_remembers_them(tau
     assert taught.taught == 8
     for number, image in enumerate(json.loads((taught.path / "run.json").read_text())["taught"]):
         truth = scene(int(image["file"].removeprefix("images/").removesuffix(".png")))[1]
-        assert np.mean(pixels_of(taught.path / f"taught/{number:05}.png") == truth) > 0.9
+        lesson = pixels_of(taught.path / f"taught/{number:05}.png")
+        assert 0.5 <= np.mean(lesson != 255) < 1
+        assert np.mean((lesson == truth)[lesson != 255]) > 0.95
     assert "the teacher's" in " ".join(taught.cautions)
     assert intarsia.load(taught).card.model == TINY["model"]
 
@@ -100,6 +104,14 @@ def test_a_teacher_labels_the_unlabelled_images_and_the_model_remembers_them(tau
     scores = intarsia.evaluate(taught, tmp_path, split="test")
     assert scores.left_out == ["images/test/100.png"]
     assert scores.miou > 0.85
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "expected"), [([0.95, 0.9, 0.75, 0.6], [0, 1, 2, 255]), ([0.2, 0.5, 0.3, 0.4], [255, 1, 255, 3])]
+)
+def test_doubtful_pixels_are_not_taught_but_the_surer_half_always_is(probabilities, expected):
+    prediction = SimpleNamespace(mask=np.uint8([[0, 1, 2, 3]]), confidence=np.uint16([probabilities * np.array(65535)]))
+    assert confident_mask(prediction).tolist() == [expected]
 
 
 def test_a_taught_run_resumes_exactly_unless_an_image_has_changed(taught, few, tmp_path, monkeypatch):

@@ -9,9 +9,12 @@ from functools import cache, partial
 
 import numpy as np
 
+from intarsia.classes import VOID, Array
 from intarsia.imaging.read import read_raster
 from intarsia.imaging.transforms import resize_mask, scaled_shape
 from intarsia.imaging.write import png_bytes
+from intarsia.inference.decode import CERTAIN
+from intarsia.inference.prediction import Prediction
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.inference.scale import LazyImage
 from intarsia.training.features.views import LARGEST_VIEW
@@ -23,6 +26,7 @@ from intarsia.utils.console import track
 from intarsia.utils.parallel import thread_map
 
 MOST_WINDOWS = 8  # of one large image, which training must decode whole for each
+LEAST_CONFIDENCE = 0.7  # of a pixel that is taught
 
 
 @dataclass(frozen=True)
@@ -87,10 +91,26 @@ def _label_image(
     for window in _windows(candidate.shape, largest_area, view_generator(plan.recipe.seed, number)):
         no_data = None if raster.no_data is None else cut_window(raster.no_data, window)
         pixels = cut_window(raster.pixels, window)
-        mask = teacher.segment(pixels, file, PredictOptions(scale=scale), shared=True, no_data=no_data).mask
+        options = PredictOptions(scale=scale)
+        mask = confident_mask(
+            teacher.segment(pixels, file, options, shared=True, no_data=no_data, keep_confidence=True)
+        )
         mask = resize_mask(mask, scaled_shape(mask.shape, min(1, scale * plan.recipe.scale)))
         lessons.append(Lesson(describe(window=window), candidate.digest, png_bytes(mask, plan.card.classes.palette())))
     return lessons
+
+
+def confident_mask(prediction: Prediction) -> Array:
+    """A mask that is void where the teacher is in doubt, since most of its errors lie there.
+
+    The surer half of the pixels is always kept, because with many classes no probability may be high.
+
+    Args:
+        prediction: The teacher's, with its confidence kept.
+    """
+    confidence = np.asarray(prediction.confidence)
+    least = min(LEAST_CONFIDENCE * CERTAIN, np.median(confidence))
+    return np.where(confidence < least, np.uint8(VOID), prediction.mask)
 
 
 def _windows(shape: tuple[int, int], largest_area: float, random: np.random.Generator) -> list[list[int]]:
