@@ -4,7 +4,6 @@ Each group of commands is one module. A command reaches the API as `intarsia.<na
 so that `--help` loads nothing heavy.
 """
 
-import atexit
 import gc
 import logging
 import os
@@ -67,7 +66,6 @@ def _configure_process() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     # Importing torch makes a million lasting objects, which need not be searched for garbage again and again.
     gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # nor as Python exits
     # Treat SIGTERM as Ctrl-C, so that the stack unwinds and no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A class or file name may have characters that the terminal's encoding lacks.
