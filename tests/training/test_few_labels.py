@@ -13,6 +13,7 @@ from helpers import TINY, make_dataset, pixels_of, refused, save, scene, write
 
 import intarsia
 from intarsia.errors import DownloadError
+from intarsia.training import trainer
 from intarsia.training.few_labels import preparation
 from intarsia.training.few_labels.labelling import confident_mask
 from intarsia.training.few_labels.trials import make_folds
@@ -60,6 +61,21 @@ def test_few_labels_are_all_trained_on_and_cross_validated(tmp_path):
     save(data / "images/new.png", scene(50)[0])
     save(data / "masks/new.png", scene(50)[1])
     assert intarsia.evaluate(run, data).images == ["images/new.png"]
+
+
+def test_a_stopped_run_without_validation_is_judged_by_its_latest_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "validate", lambda *arguments: 0.0)  # as its early weights might score
+    step = TrainState.step
+
+    def interrupted(state, inputs, masks, number, done, frozen):
+        if done > 0.8:
+            signal.raise_signal(signal.SIGINT)
+        return step(state, inputs, masks, number, done, frozen)
+
+    monkeypatch.setattr(TrainState, "step", interrupted)
+    data = make_dataset(tmp_path / "data", {"": 1})
+    run = intarsia.train(data, out=tmp_path / "run", epochs=400, batch=4, learning_rate=0.01, **TINY)
+    assert (run.finished, run.learnt) == (False, True)
 
 
 def test_labels_that_contradict_each_other_get_a_low_estimate(tmp_path):

@@ -167,7 +167,10 @@ def _train_plan(
 
     monitored_pixels = plan.dataset.count_table(plan.monitored_samples).sum(axis=0)
     split = "validation" if plan.val else "training"
-    shortfalls += weak_learning(progress.step, progress.best_miou, monitored_pixels, split)
+    served_miou = progress.best_miou
+    if not finished and not plan.val:  # such a run serves its latest weights, and scored only early ones
+        served_miou = validate(state.averaged, pipeline, process_group)
+    shortfalls += weak_learning(progress.step, served_miou, monitored_pixels, split)
     causes = tuple(shortfall.cause for shortfall in shortfalls)
     process_group.on_rank_zero(checkpointer.export_best)
     score = None

@@ -36,9 +36,9 @@ USEFUL_VIEWS = 100  # further passes over a few images gain little
 MOST_PASSES = 32
 TIMED_PASSES = 4  # over many images, if the time allows
 
-# Shares of the time that is available to a timed run. A decoder gains more from further views than from further steps.
+# Shares of the time that is available to a timed run.
 FIRST_PASS_SHARE = 0.65
-ALL_PASSES_SHARE = 0.5
+ALL_PASSES_SHARE = 0.3  # with more, a short run would have time for only one fold
 
 
 @dataclass(frozen=True)

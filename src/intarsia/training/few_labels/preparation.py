@@ -25,7 +25,7 @@ PROBE_SHARE = 0.03  # at most, for timing a step
 TRIALS_SHARE = 0.2  # for all folds of the run's own network
 READING_SHARE = 0.03  # for a first look at the unlabelled images
 GUARDING_SHARE = 0.1  # at most, for comparing them with the held-out images
-TEACHER_FEATURES_SHARE = 0.1  # of which `Pipeline.fill` takes its usual part
+TEACHER_FEATURES_SHARE = 0.13  # of which `Pipeline.fill` takes its usual part
 TEACHER_TRIALS_SHARE = 0.04
 TEACHER_SHARE = 0.05
 LABELLING_SHARE = 0.15
@@ -169,7 +169,8 @@ def _try_teaching(
     num_images = len({lesson.digest for lesson in preparation.lessons})
     seconds = time.monotonic() - started
     preparation.note(
-        f"The teacher labelled {num_images} image(s) in {seconds:.0f} s, and the model learns from them too."
+        f"The teacher labelled {num_images} image(s) in {seconds:.0f} s, and the model learns from them too. "
+        "Its masks are in the run's taught/ folder."
     )
 
 
