@@ -192,7 +192,7 @@ class RecipeFitter:
         view_scale = working_scale(stats, HURRIED_PIXELS, self.encodes)
         is_cached = not self.recipe.backbone_rate
         if self.is_hurried and is_cached and self.recipe.scale is None and view_scale < scale:
-            # A decoder that has learnt on smaller views scores as well on the full size as one that has learnt on that.
+            # What a decoder learns on smaller views carries over to the full size, where it scores higher.
             self.fill("view_scale", view_scale, "there are many training images to encode in the time")
 
         height, width = stats.shape
