@@ -1,13 +1,15 @@
 """Whole jobs in Chromium. What was saved is read from the files, and compared with other libraries' shapes."""
 
 import shutil
+from contextlib import ExitStack, contextmanager
 
 import cv2
 import numpy as np
+import painting
 import pytest
 import tomli_w
 from helpers import NAMES, TINY, pixels_of, save, scene, write
-from painting import files_in, photos, serving, tiny_encoder
+from painting import files_in, photos, tiny_encoder
 from playwright.sync_api import expect
 from skimage.draw import polygon2mask
 from skimage.segmentation import flood
@@ -59,14 +61,24 @@ class Tab:
         return pixels_of(root / f"intarsia-labels/masks/{name}.png")
 
 
+@contextmanager
+def serving(*arguments, **options):
+    """A server whose tabs close before it does, or their last requests would fail."""
+    with painting.serving(*arguments, **options) as server, ExitStack() as tabs:
+        server.tabs = tabs
+        yield server
+
+
 @pytest.fixture
 def open_tab(browser):
     """Any error in a script, any dialog, and any request to another place fails the test."""
     trouble = []
     with browser.new_context(viewport={"width": 1100, "height": 640}) as context:
 
-        def open_tab(server):
+        def open_tab(server, outlives_server=False):
             page = context.new_page()
+            if not outlives_server:
+                server.tabs.callback(page.close)
             page.on("pageerror", lambda error: trouble.append(error))
             page.on("dialog", lambda dialog: trouble.append(dialog))
             page.on("request", lambda sent: sent.url.startswith((server.url, "blob:")) or trouble.append(sent))
@@ -217,7 +229,7 @@ def test_two_tabs_keep_each_others_work(open_tab, tmp_path):
 
 def test_failures_are_shown_and_a_save_is_tried_again(open_tab, tmp_path):
     with serving(photos(tmp_path), classes=NAMES, recipe="missing.toml") as server:
-        tab = open_tab(server).ready("00.png")
+        tab = open_tab(server, outlives_server=True).ready("00.png")
         obstacle = write(tmp_path / "intarsia-labels/masks", "a file where the folder should be")
         tab.stroke((5.5, 20.5), (50.5, 20.5))
         tab.shows("#alarm", "cannot be written")
