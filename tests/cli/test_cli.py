@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -66,6 +67,16 @@ def test_torch_and_pyav_are_not_imported(command, run, data, tmp_path):
     imported = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}).stderr.split()
     assert "typer" in imported
     assert not {"torch", "av"} & set(imported)
+
+
+def test_one_photo_is_predicted_without_loading_the_dataset_formats(run, data, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    shutil.copy(min((data / "images/test").iterdir()), photos)
+    arguments = ["predict", run.path, photos, "--out", tmp_path / "out"]
+    imported = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}).stderr.split()
+    assert "intarsia.inference.job" in imported
+    assert not {"intarsia.data.formats", "intarsia.data.dataset", "openvino", "rich", "tifffile"} & set(imported)
 
 
 @pytest.mark.parametrize(

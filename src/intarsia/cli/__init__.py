@@ -4,6 +4,7 @@ Each group of commands is one module. A command reaches the API as `intarsia.<na
 so that `--help` loads nothing heavy.
 """
 
+import atexit
 import gc
 import logging
 import os
@@ -40,6 +41,8 @@ def main() -> None:
     log.addHandler(MessageHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    if len(sys.argv) > 1:
+        _keep_only_command(sys.argv[1])
     try:
         app(prog_name="intarsia")
     except (IntarsiaError, OSError) as error:
@@ -66,7 +69,20 @@ def _configure_process() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     # Importing torch makes a million lasting objects, which need not be searched for garbage again and again.
     gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(_skip_last_collection)
     # Treat SIGTERM as Ctrl-C, so that the stack unwinds and no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A class or file name may have characters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def _skip_last_collection() -> None:
+    """Python's search for garbage as it exits is slow, and frees nothing that the system would not."""
+    if "torch" not in sys.modules:  # Triton's bindings would warn of leaks
+        gc.freeze()
+
+
+def _keep_only_command(name: str) -> None:
+    """Typer builds the options of every command before it runs one. Any other first word needs them all."""
+    named = [info for info in app.registered_commands if info.callback and info.callback.__name__ == name]
+    app.registered_commands = named or app.registered_commands

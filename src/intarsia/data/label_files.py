@@ -1,29 +1,24 @@
-"""Telling a dataset's labels from photos and from predictions, so that `predict` neither reads nor spoils them."""
+"""Telling a dataset's labels from photos, so that `predict` neither reads nor spoils them."""
 
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from pathlib import Path
 
-from intarsia.data.formats import FORMATS, folders
+from intarsia.data.formats import FORMATS, camvid, folders
 from intarsia.data.formats.mask_files.pattern_pairs import match_files, pair_by_patterns
 from intarsia.data.formats.mask_files.pixels import looks_like_mask
 from intarsia.data.formats.pairing import in_mask_folders
 from intarsia.data.manifest.source import MANIFEST_NAME, Source, read_manifest
-from intarsia.data.naming import IMAGE_WORDS, MASK_WORDS, mark_of, words
+from intarsia.data.naming import IMAGE_WORDS, MASK_WORDS, label_folders_around, mark_of, words
 from intarsia.data.reading.stacks import stack_name
 from intarsia.data.sample import Sample
-from intarsia.data.scan import FileTree, folder_of
-from intarsia.errors import FileError, list_some
+from intarsia.data.scan import FileTree
+from intarsia.errors import FileError
 from intarsia.imaging.read import is_image_name
-from intarsia.utils.console import log
 from intarsia.utils.files import list_files
-from intarsia.utils.ledger import LEDGER_NAME, Ledger
 from intarsia.utils.parallel import thread_map
 
-TAUGHT_FOLDER = "taught"  # in a run folder
-DRAFTS_FOLDER = "labelme"  # where `predict --save labelme` writes
 CITYSCAPES_IMAGES_FOLDER = "leftImg8bit"
 
 
@@ -78,50 +73,6 @@ def _recognised_masks(tree: FileTree) -> set[str]:
     return {name for name, is_mask in zip(candidates, verdicts, strict=True) if is_mask}
 
 
-def without_predictions(root: Path, names: Sequence[str]) -> list[str]:
-    """The files of a folder without the unchanged results that `predict` wrote into it or its sub-folders.
-
-    A teacher's masks in a run folder go too. Drafts for labelme stay, since they are meant to be read as a dataset.
-
-    Args:
-        root: The folder.
-        names: Its files, as relative POSIX paths.
-    """
-    ledger_of = cache(lambda out: Ledger(root / out))
-
-    @cache
-    def ledgers_above(folder: str) -> list[tuple[Ledger, str]]:
-        """Each ledger that may list a folder's files, with the path to it. Results lie in an --out's sub-folders."""
-        parts = folder.split("/") if folder else []
-        outs = ["".join(f"{part}/" for part in parts[:depth]) for depth in range(len(parts))]
-        return [(ledger_of(out), out) for out in outs if (root / out / LEDGER_NAME).is_file()]
-
-    @cache
-    def is_a_teachers(folder: str) -> bool:
-        path = root / folder
-        return path.name == TAUGHT_FOLDER and path.with_name("recipe.toml").is_file()
-
-    def is_prediction(name: str) -> bool:
-        if is_a_teachers(folder_of(name)):
-            return True
-        for ledger, out in ledgers_above(folder_of(name)):
-            name_within_out = name.removeprefix(out)
-            if ledger.is_unchanged(name_within_out):
-                return not name_within_out.startswith(f"{DRAFTS_FOLDER}/")
-        return False
-
-    kept = []
-    skipped = []
-    for name in names:
-        if is_prediction(name):
-            skipped.append(name)
-        else:
-            kept.append(name)
-    if skipped:
-        log.info("Skipped %d earlier prediction(s) in %s: %s.", len(skipped), root, list_some(skipped, 3))
-    return kept
-
-
 def require_no_labels(out: Path, inputs: Iterable[Path], is_result: Callable[[str], bool]) -> None:
     """Refuse an --out where predictions would be read as labels: a dataset's root, or one of its label folders.
 
@@ -132,8 +83,7 @@ def require_no_labels(out: Path, inputs: Iterable[Path], is_result: Callable[[st
     """
     out = out.resolve()
     inputs = [path.resolve() for path in inputs]
-    # `out` may be a label folder, as in `data/masks`, or lie in one, as in `data/masks/val`.
-    label_folders = [folder for folder in (out, out.parent) if MASK_WORDS.intersection(words(folder.name))]
+    label_folders = label_folders_around(out)
     possible_roots = dict.fromkeys([out, *(folder.parent for folder in label_folders)])
 
     for root in possible_roots:
@@ -224,6 +174,8 @@ def _samples_in_any_format(tree: FileTree) -> list[Sample]:
     """The labelled images under every format that fits."""
     samples: list[Sample] = []
     for format in FORMATS.values():
+        if format is camvid.FORMAT:  # it would repeat the search of `folders`, and find the same samples
+            continue
         try:
             layout = format.find(tree)
         except FileError:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
+from pathlib import Path
 
 MASK_WORDS = {
     "mask", "masks", "label", "labels", "lbl", "annot", "annots", "annotation", "annotations", "ann", "anno",
@@ -284,3 +285,12 @@ class FolderSplits:
             # Inside a real split, a lone `train` is a class or a place.
             return "train" in plain_roles_below and len(plain_roles_below) > 1
         return "train" in plain_roles_below or ("train" in roles_below and len(roles_below) > 1)
+
+
+def label_folders_around(path: Path) -> list[Path]:
+    """The folders named for labels that a path is, as `data/masks` is, or lies directly in, as `data/masks/val` does.
+
+    Args:
+        path: An absolute path, which need not exist.
+    """
+    return [folder for folder in (path, path.parent) if MASK_WORDS.intersection(words(folder.name))]

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from intarsia.classes import Array
-from intarsia.data.label_files import find_masks, without_predictions
+from intarsia.data.predicted_files import without_predictions
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.imaging.arrays import is_tensor, raster_of
 from intarsia.imaging.raster import Raster
@@ -139,6 +139,10 @@ def _inputs_in(folder: Path) -> list[str]:
     names = without_predictions(folder, names)
     if not names:
         raise FileError(folder, "holds no images or videos. Give a folder that does.")
+    if len(names) == 1:  # a mask is known by the image that it belongs to
+        return names
+    from intarsia.data.label_files import find_masks  # loads every dataset format
+
     masks = find_masks(folder, names)
     if masks:
         log.info("Skipped %d mask(s) of the dataset in %s: %s.", len(masks), folder, list_some(sorted(masks), 3))

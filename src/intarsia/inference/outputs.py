@@ -6,18 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from intarsia.classes import Classes
-from intarsia.data.formats import labelme
-from intarsia.data.label_files import require_no_labels
+from intarsia.data.naming import label_folders_around
 from intarsia.errors import FileError
 from intarsia.imaging.masks import NAMES_KEY
 from intarsia.imaging.write import is_our_jpeg, is_our_png
 from intarsia.inference.inputs import FRAME_STEM, Input
 from intarsia.inference.tables import TABLES, Table, is_counts_table
-from intarsia.inference.writers import INPUT_SUFFIX, KINDS, Kind, compact_json
+from intarsia.inference.writers import INPUT_SUFFIX, KINDS, Kind, compact_json, labelme_class_list
 from intarsia.utils.files import remove_stale_partials
 from intarsia.utils.ledger import Ledger
 
-LABELS_FILE = f"{KINDS['labelme'].folder}/{labelme.LABELS_FILE}"
 SAME_MOMENT_SECONDS = 2
 RECOGNISABLE_KINDS = ("mask", "overlay", "colour", "cutout", "geojson")  # among the results of release 0.1.0
 
@@ -88,21 +86,18 @@ class Outputs(Ledger):
         sources = [item.source for item in items if isinstance(item.source, str)]
         names = [name for item in items for name in self.names_for(item)]
         self._require_no_input_replaced(names, sources)
-        input_folders = map(Path, {os.path.dirname(source) for source in sources})
-        require_no_labels(self.folder, input_folders, lambda name: self.lists(name) or self._is_unlisted_result(name))
+        self._require_no_labels(sources)
 
-        labels = labelme.labels_text(classes).encode()
-        needs_labels = KINDS["labelme"] in self.kinds and not self._holds(LABELS_FILE, labels)
-        names += [table.file for table in self.tables]
-        if needs_labels:
-            names.append(LABELS_FILE)
+        class_lists = [labelme_class_list(classes)] if KINDS["labelme"] in self.kinds else []
+        new_lists = {name: content for name, content in class_lists if not self._holds(name, content)}
+        names += [*(table.file for table in self.tables), *new_lists]
         self.claim(names, overwrite, self._is_unlisted_result)
 
         remove_stale_partials(self.folder, recursive=False)
         for kind in KINDS.values():
             remove_stale_partials(self.folder / kind.folder)
-        if needs_labels:
-            self.write(LABELS_FILE, labels)
+        for name, content in new_lists.items():
+            self.write(name, content)
 
     def remove_frames(self, item: Input, first: int = 0) -> None:
         """Remove the frames or pages of an earlier input of this name, which may have been longer.
@@ -127,6 +122,15 @@ class Outputs(Ledger):
         for path in taken:
             if os.path.realpath(path) in originals:
                 raise FileError(path, "is an input, and an output would replace it. Choose another --out.")
+
+    def _require_no_labels(self, sources: Sequence[str]) -> None:
+        out = self.folder.resolve()
+        if not os.path.exists(out) and not label_folders_around(out):
+            return  # a new folder holds no labels, and no dataset will look for any in it
+        from intarsia.data.label_files import require_no_labels  # loads every dataset format
+
+        input_folders = map(Path, {os.path.dirname(source) for source in sources})
+        require_no_labels(out, input_folders, lambda name: self.lists(name) or self._is_unlisted_result(name))
 
     def _is_unlisted_result(self, name: str) -> bool:
         """Recognise an unedited result of release 0.1.0, which kept no ledger.

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from intarsia.classes import Array
-from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
 from intarsia.errors import FileError
 from intarsia.imaging.read import image_shape, orientation_of
@@ -18,6 +17,9 @@ from intarsia.imaging.video import open_video
 from intarsia.inference.inputs import is_single_image, load_source
 from intarsia.inference.scale import IMAGES_EXAMINED, LazyImage
 from intarsia.inference.stacks import StackPage
+
+if TYPE_CHECKING:
+    from intarsia.data.dataset import Dataset
 
 FRAME_STEP = 25  # frames that are further apart show more of a video
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width

@@ -10,8 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from intarsia.classes import VOID, Array
-from intarsia.data.formats import labelme
+from intarsia.classes import VOID, Array, Classes
 from intarsia.errors import FileError, require_choice
 from intarsia.imaging.drawing import OPACITY, require_opacity
 from intarsia.imaging.geo import feature_collection, read_georeference
@@ -72,6 +71,17 @@ def compact_json(document: object) -> bytes:
         document: Plain dictionaries, lists and values.
     """
     return json.dumps(document, separators=(",", ":"), check_circular=False).encode()
+
+
+def labelme_class_list(classes: Classes) -> tuple[str, bytes]:
+    """The list of classes that labelme needs beside the drafts: its path within --out, and its content.
+
+    Args:
+        classes: The model's classes.
+    """
+    from intarsia.data.formats import labelme  # loads every dataset format
+
+    return f"{KINDS['labelme'].folder}/{labelme.LABELS_FILE}", labelme.labels_text(classes).encode()
 
 
 def _mask_files(prediction: Prediction, style: Style, stem: str) -> Files:
@@ -141,6 +151,8 @@ def _without_background(image: Array, prediction: Prediction, style: Style) -> A
 
 def _labelme_files(prediction: Prediction, style: Style, stem: str) -> Files:
     """The image goes beside its polygons, so that the folder opens in labelme and trains as it is."""
+    from intarsia.data.formats import labelme
+
     if os.path.isfile(prediction.name):
         source = Path(prediction.name)
         suffix = source.suffix

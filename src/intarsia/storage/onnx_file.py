@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ def is_checkpoint(file: Path) -> bool:
     return file.suffix == ".safetensors"
 
 
+@cache
 def import_onnxruntime() -> Any:
     """Import ONNX Runtime with its telemetry turned off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

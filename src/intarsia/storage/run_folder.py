@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intarsia.data.label_files import TAUGHT_FOLDER
 from intarsia.data.options import GivenClasses
+from intarsia.data.predicted_files import TAUGHT_FOLDER
 from intarsia.data.splits.lists import SPLITS_FOLDER
 from intarsia.errors import FileError, IntarsiaError
-from intarsia.storage.importers.cache import converted_file
 from intarsia.storage.importers.sources import is_foreign
 from intarsia.storage.migrations import RECORD_STEPS, upgrade
 from intarsia.storage.safetensors_header import read_header
@@ -113,6 +112,8 @@ def model_file(model: PathLike, classes: GivenClasses | None = None, options: Ma
         raise IntarsiaError(f"The model cannot be a {type(model).__name__}. {remedy}")
     model = Path(model)
     if is_foreign(model):
+        from intarsia.storage.importers.cache import converted_file  # loads every dataset format
+
         return converted_file(model, classes, options or {})
     if model.exists() and (classes or options):
         raise FileError(model, "carries its own classes and settings. Leave out --classes and --option.")

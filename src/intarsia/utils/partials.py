@@ -13,7 +13,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from secrets import token_hex
 
 PARTIAL_PREFIX = ".partial-"
 OWNER = re.compile(re.escape(PARTIAL_PREFIX) + r"(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-")
@@ -32,7 +31,7 @@ def partial_path(folder: Path, suffix: str) -> Iterator[Path]:
         folder: Where the path lies.
         suffix: Its extension, for writers that choose a format by it.
     """
-    name = f"{PARTIAL_PREFIX}{MACHINE}-{os.getpid()}-{token_hex(6)}{suffix}"
+    name = f"{PARTIAL_PREFIX}{MACHINE}-{os.getpid()}-{os.urandom(6).hex()}{suffix}"
     _names_in_use.add(name)
     try:
         yield folder / name

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from intarsia.data.formats import FORMATS
-from intarsia.data.label_files import without_predictions
 from intarsia.data.manifest.source import MANIFEST_NAME, Source, read_manifest
+from intarsia.data.predicted_files import without_predictions
 from intarsia.data.scan import FileTree, file_name_of, folder_of
 from intarsia.errors import FileError, IntarsiaError, list_some, unknown
 from intarsia.imaging.masks import is_mask_name

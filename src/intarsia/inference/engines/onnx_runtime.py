@@ -13,7 +13,7 @@ from intarsia.utils.resources import cores
 
 
 class OnnxRuntimeEngine:
-    """Runs an ONNX model on the CPU.
+    """Runs an ONNX model on the CPU. ONNX Runtime is imported by the first call, which may never come.
 
     Args:
         content: The bytes of an ONNX file.
@@ -23,7 +23,6 @@ class OnnxRuntimeEngine:
 
     def __init__(self, content: bytes) -> None:
         self._content = content
-        self._errors = import_onnxruntime().capi.onnxruntime_pybind11_state
         self._sessions: dict[int, Any] = {}  # by their number of threads, which is fixed when one is opened
         self._lock = threading.Lock()
 
@@ -33,7 +32,8 @@ class OnnxRuntimeEngine:
         with self._lock:
             if threads not in self._sessions:
                 self._sessions[threads] = open_session(self._content, threads)
-        with as_memory_error(self._errors.Fail, self._errors.RuntimeException):
+        errors = import_onnxruntime().capi.onnxruntime_pybind11_state
+        with as_memory_error(errors.Fail, errors.RuntimeException):
             return self._sessions[threads].run(None, float_feed(batch))[0]
 
 
