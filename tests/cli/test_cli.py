@@ -1,6 +1,7 @@
 """The command line as a whole: what it loads, how it fails, and the demo."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -30,6 +31,11 @@ def with_dependencies(lines):
         if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
             yield canonicalize_name(wanted.name)
             yield from with_dependencies(metadata.requires(wanted.name) or ())
+
+
+def modules_imported_by(arguments):
+    settings = {"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}
+    return cli(*arguments, env=os.environ | settings).stderr.split()
 
 
 def test_the_small_deployment_predicts_with_every_other_package_hidden(run, data, tmp_path):
@@ -64,7 +70,7 @@ def test_the_small_deployment_predicts_with_every_other_package_hidden(run, data
 )
 def test_torch_and_pyav_are_not_imported(command, run, data, tmp_path):
     arguments = command.format(data=data, run=run.path, out=tmp_path).split()
-    imported = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}).stderr.split()
+    imported = modules_imported_by(arguments)
     assert "typer" in imported
     assert not {"torch", "av"} & set(imported)
 
@@ -74,7 +80,7 @@ def test_one_photo_is_predicted_without_loading_the_dataset_formats(run, data, t
     photos.mkdir()
     shutil.copy(min((data / "images/test").iterdir()), photos)
     arguments = ["predict", run.path, photos, "--out", tmp_path / "out"]
-    imported = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}).stderr.split()
+    imported = modules_imported_by(arguments)
     assert "intarsia.inference.job" in imported
     assert not {"intarsia.data.formats", "intarsia.data.dataset", "openvino", "rich", "tifffile"} & set(imported)
 

@@ -110,7 +110,8 @@ def track[Item](items: Iterable[Item], label: str, total: int | None) -> Iterato
         label: The text before the bar.
         total: How many items there are, or None if that is unknown.
     """
-    with progress_bar(label, total) as show:
+    has_steps = total != 1  # a bar for a single item would only cost the time to import Rich
+    with progress_bar(label, total, shown=has_steps) as show:
         for done, item in enumerate(items, start=1):
             show(done, "")
             yield item

@@ -137,7 +137,8 @@ def _specialised(model: Any, variant: Variant) -> Any:
     """The model with its channels last at both ends, as images are decoded and as logits are. Bytes stay bytes."""
     openvino = import_openvino()
     if variant.shape:
-        model.reshape(list(variant.shape))
+        # `model.reshape` would work out every node's shape, which `build` does again.
+        model.get_parameters()[0].set_partial_shape(openvino.PartialShape(list(variant.shape)))
         for node in model.get_ops():
             if node.get_type_name() == "Interpolate":
                 # Folding the resizing of a transformer's position table takes seconds. Left alone, it is run just once.
