@@ -16,18 +16,9 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # Needs the data and the peer's scripts in ../shared, and installs Ultralytics: see docs/benchmarks.md.
+BENCHMARKS := accuracy few_labels labelling decisions predicting resolution evaluating checking loading networks wide
 bench: .venv/.installed-bench
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/few_labels.py
-	$(BIN)/python benchmarks/labelling.py
-	$(BIN)/python benchmarks/decisions.py
-	$(BIN)/python benchmarks/predicting.py
-	$(BIN)/python benchmarks/resolution.py
-	$(BIN)/python benchmarks/evaluating.py
-	$(BIN)/python benchmarks/checking.py
-	$(BIN)/python benchmarks/loading.py
-	$(BIN)/python benchmarks/networks.py
-	$(BIN)/python benchmarks/wide.py
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(OPTIONS) || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,16 +3,18 @@
 from argparse import Namespace
 
 from common import INTARSIA, fresh, run, run_parts, show
-from trained import CLASSES, dataset, ours, peer, peer_command, yardstick
+from trained import CLASSES, SEEDS, dataset, ours, peer, peer_command, yardstick
 
 
-def show_ours(options: Namespace, name: str, minutes: float, label: str = "ours", settings: str = "") -> None:
-    model, cost = ours(options, name, minutes, label, settings)
+def show_ours(
+    options: Namespace, name: str, minutes: float, label: str = "ours", settings: str = "", seed: int = 0
+) -> None:
+    model, cost = ours(options, name, minutes, label, settings, seed)
     data, out = dataset(options, name), fresh(options.work / "out")
     run(*INTARSIA, "predict", model, data / "test", "--out", out, "--save", "mask")
     miou, ious = yardstick(options, out / "masks", name)
     own = 100 * run(*INTARSIA, "evaluate", model, data, "--split", "test", "--json").json()["miou"]
-    show(f"{name}: {label}, {minutes:g} minutes", f"mIoU {miou:.2f} (evaluate: {own:.2f}), IoU {ious}")
+    show(f"{name}: {label}, {minutes:g} minutes, seed {seed}", f"mIoU {miou:.2f} (evaluate: {own:.2f}), IoU {ious}")
     show("", f"{cost['seconds']:.0f} s, peak {cost['peak_mb']:.0f} MB")
 
 
@@ -24,8 +26,10 @@ def show_peer(options: Namespace, name: str) -> None:
 
 
 def short(options: Namespace) -> None:
+    for seed in SEEDS:
+        show_ours(options, "camvid", 5, seed=seed)
+    show_ours(options, "tile", 5)
     for name in CLASSES:
-        show_ours(options, name, 5)
         show_ours(options, name, 5, "unet", "--model unet")
 
 

@@ -13,6 +13,14 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 INTARSIA = (sys.executable, "-m", "intarsia")
+NEEDED = (  # within --shared
+    "data/camvid",
+    "data/magnetic-tile",
+    "data/magnetic-tile-good",
+    "yardstick/peer.py",
+    "yardstick/score.py",
+    "yardstick/scribbles.py",
+)
 # A child's peak memory starts from its parent's, so a small process stands between.
 MEASURE = """
 import os, sys, time
@@ -78,6 +86,10 @@ def run_parts(description: str, *parts: Callable[[argparse.Namespace], None]) ->
     named, options = {part.__name__: part for part in parts}, parser(description)
     options.add_argument("parts", nargs="*", help=f"any of {', '.join(named)}; all by default")
     chosen = options.parse_args()
+    if unknown := [name for name in chosen.parts if name not in named]:
+        options.error(f"there is no part {unknown[0]}. Choose from {', '.join(named)}.")
+    if missing := [path for path in NEEDED if not (chosen.shared / path).exists()]:
+        options.error(f"{chosen.shared} lacks {', '.join(missing)}. See docs/benchmarks.md, and give --shared.")
     chosen.work.mkdir(parents=True, exist_ok=True)
     describe_machine()
     for name in chosen.parts or named:

@@ -5,7 +5,7 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
-from common import INTARSIA, describe_machine, fresh, parser, run, show
+from common import INTARSIA, fresh, run, run_parts, show
 from tile_peer import make_split
 
 GOOD_SHARES = {"val": 0.2, "test": 0.4}  # more than of the bad tiles, since a rate of 5% takes many to measure
@@ -27,12 +27,12 @@ def tiles(shared: Path, root: Path) -> Path:
     return root
 
 
-def trained_on_tiles(options: Namespace, minutes: float = 5) -> Path:
+def trained_on_tiles(options: Namespace) -> Path:
     """The default network, trained once on good and bad tiles."""
-    model = options.work / f"decisions-{minutes:g}"
+    model = options.work / "decisions"
     if not (model / "report").exists():
         data = tiles(options.shared, options.work / "tile-with-good")
-        run(*INTARSIA, "train", data, "--out", fresh(model), "--minutes", minutes)
+        run(*INTARSIA, "train", data, "--out", fresh(model), "--minutes", 5)
     return model
 
 
@@ -46,25 +46,19 @@ def describe(scores: dict) -> str:
     )
 
 
-def main(options: Namespace) -> None:
+def verdicts(options: Namespace) -> None:
     data = tiles(options.shared, options.work / "tile-with-good")
-    model = options.model or trained_on_tiles(options, options.minutes)
+    model = trained_on_tiles(options)
 
+    def on_test(file: Path) -> str:
+        return describe(run(*INTARSIA, "evaluate", file, data, "--split", "test", "--json").json())
+
+    show("any defect pixel", on_test(model))
     tuned = options.work / "decisions.onnx"
-    recall = () if options.recall is None else ("--recall", options.recall)
-    choice = run(*INTARSIA, "tune", model, data, "--out", tuned, "--overwrite", "--json", *recall).json()
-    show("chosen on val", f"threshold {choice['thresholds']['defect']}, minimum area {choice['min_areas']['defect']}")
-    show("val, tuned", describe(choice["after"]))
-    for label, file in (("any defect pixel", model), ("tuned", tuned)):
-        scores = run(*INTARSIA, "evaluate", file, data, "--split", options.split, "--json").json()
-        show(f"{options.split}, {label}", describe(scores))
+    for settings in ("", "--recall 0.9", "--recall 0.95"):
+        run(*INTARSIA, "tune", model, data, "--out", tuned, "--overwrite", *settings.split())
+        show(f"tune {settings}", on_test(tuned))
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("--model", type=Path, help="one that was trained on WORK/tile-with-good")
-    arguments.add_argument("--minutes", type=float, default=5, help="of training, without --model")
-    arguments.add_argument("--recall", type=float, help="for tune")
-    arguments.add_argument("--split", default="test", help="val, while choosing settings")
-    describe_machine()
-    main(arguments.parse_args())
+    run_parts(__doc__, verdicts)

@@ -14,12 +14,11 @@ import numpy as np
 import synthetic
 from common import HERE, INTARSIA, fresh, run, run_parts, show
 from PIL import Image
-from trained import dataset, yardstick
+from trained import SEEDS, dataset, yardstick
 
 CLASSES = "sky building pole road pavement tree sign fence car pedestrian bicyclist"
 CAMVID_VOID = 11
 ALL_LABELS = 367
-SEEDS = (0, 1, 2)
 MINUTES_BY_LABELS = {3: 2, 10: 2, ALL_LABELS: 5}  # of the chart
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import synthetic
 from common import fresh, run_parts, show
 from PIL import Image
-from trained import CLASSES, dataset
+from trained import CLASSES, SEEDS, dataset
 
 from intarsia.imaging.read import read_image
 from intarsia.imaging.transforms import resize_mask
@@ -27,7 +27,6 @@ from intarsia.labelling.suggesting.encoder import Encoder
 from intarsia.utils.sequences import spaced_subset
 
 LABELLED = 10
-SEEDS = (0, 1, 2)
 CANDIDATES = 200  # of the training images, drawn afresh for each seed
 SCORED_PER_SEED = 40  # test images
 PHOTO_SIZE = (4000, 3000)

@@ -1,6 +1,7 @@
-"""Does training wait for data, and does its memory grow with the dataset?"""
+"""What training spends on other things than steps, and whether its memory grows with the dataset."""
 
 import sys
+import time
 from argparse import Namespace
 
 import synthetic
@@ -11,6 +12,36 @@ WAIT = """
 import intarsia, sys
 print(intarsia.train(sys.argv[1], out=sys.argv[2], minutes=float(sys.argv[3]), void=11).data_wait)
 """
+# The command, which also prints when its first step began and when its last one ended.
+STEPS = """
+import atexit, time, intarsia
+from intarsia import cli
+
+def timed_train(*arguments, **options):
+    from intarsia.training.step import TrainState
+    from intarsia.training.train import train
+    times, step = [], TrainState.step
+    def timed_step(*arguments):
+        times.append(time.monotonic())
+        loss = step(*arguments)
+        times.append(time.monotonic())
+        return loss
+    TrainState.step = timed_step
+    atexit.register(lambda: print(times[0], times[-1]))
+    return train(*arguments, **options)
+
+intarsia.train = timed_train
+cli.main()
+"""
+
+
+def overhead(options: Namespace) -> None:
+    out = fresh(options.work / "out")
+    started = time.monotonic()
+    timed = run(sys.executable, "-c", STEPS, "train", dataset(options, "camvid"), "--out", out, "--minutes", 1)
+    ended = time.monotonic()
+    first, last = map(float, timed.stdout.split()[-2:])
+    show("CamVid, one minute", f"{first - started:.1f} s before the first step, {ended - last:.1f} s after the last")
 
 
 def loading(options: Namespace) -> None:
@@ -27,4 +58,4 @@ def loading(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, loading)
+    run_parts(__doc__, overhead, loading)

@@ -1,13 +1,12 @@
 """Every named network's accuracy and speed, and the speed of the peer's network and of the published DeepLabV3+."""
 
-import shutil
 import sys
 from argparse import Namespace
 
 import synthetic
 from common import INTARSIA, fresh, repeated, run, run_parts, show
 from predicting import FILES, photos, predict
-from trained import PEERS_NETWORK, dataset, ours, peer, peer_command, training_speed
+from trained import PEERS_NETWORK, dataset, ours, peer, peer_command, quarter_of_camvid, training_speed, yardstick
 
 # The source's steps on an image that needs no letterbox: eager PyTorch, softmax at full size, resize, argmax.
 EAGER = """
@@ -38,7 +37,7 @@ NETWORKS = {
 
 
 def peers_network(options: Namespace) -> None:
-    file, theirs = peer(options, "camvid")
+    file, theirs = peer(options, "camvid", minutes=1)
     show("training: the peer", f"{theirs:.1f} images/s")
     for precision in ("fp32", None):
         label = f"peers-network-{precision or 'fitted'}"
@@ -80,19 +79,13 @@ def dense(options: Namespace) -> None:
 
 def table(options: Namespace) -> None:
     """Five minutes of training each. Every fourth test image is scored, since the largest take seconds for one."""
-    camvid = dataset(options, "camvid")
-    subset = options.work / "quarter"
-    for folder in ("test", "testannot"):
-        (subset / folder).mkdir(parents=True, exist_ok=True)
-        for file in sorted((camvid / folder).iterdir())[::4]:
-            shutil.copy(file, subset / folder)
+    subset = quarter_of_camvid(options)
     count = len(list((subset / "test").iterdir()))
 
     for label, settings in NETWORKS.items():
         model, cost = ours(options, "camvid", 5, label, settings)
         seconds = predict(options, model, subset / "test").seconds
-        scorer = (sys.executable, options.shared / "yardstick/score.py")
-        miou = run(*scorer, options.work / "out/masks", subset / "testannot").stdout.splitlines()[-1]
+        miou, _ = yardstick(options, options.work / "out/masks", "camvid", subset)
         steps = (model / "history.csv").read_text().splitlines()[-1].partition(",")[0]
         training = f"{steps} steps in {cost['seconds']:.0f} s and {cost['peak_mb']:.0f} MB"
         show(settings or "the default", f"mIoU {miou}, {count / seconds:.1f} images/s, {training}")

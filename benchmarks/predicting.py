@@ -12,7 +12,7 @@ import synthetic
 from common import INTARSIA, Timed, best_of, fresh, repeated, run, run_parts, show
 from peers import smp_command, ultralytics_command
 from PIL import Image
-from trained import dataset, ours, yardstick
+from trained import SEEDS, dataset, ours, quarter_of_camvid, yardstick
 
 import intarsia
 
@@ -85,14 +85,27 @@ def _test_miou(options: Namespace) -> float:
     return yardstick(options, masks, "camvid")[0]
 
 
+def int8(options: Namespace) -> None:
+    """What int8 loses on the test split, beside plain fp32."""
+    for seed in SEEDS:
+        model, _ = ours(options, "camvid", seed=seed)
+        scores = []
+        for file, *more in ((model, "--engine", "onnxruntime"), (int8_of(options, model),)):
+            predict(options, file, photos(options, TEST_FILES), "mask", *more)
+            scores.append(_test_miou(options))
+        show(f"seed {seed}", "test mIoU {:.2f} in fp32, and {:.2f} in int8".format(*scores))
+
+
 def dinov2(options: Namespace) -> None:
     model = options.dinov2 or ours(options, "camvid", label="dinov2", settings="--model dinov2")[0]
+    subset = quarter_of_camvid(options)
+    count = len(list((subset / "test").iterdir()))
     for label, file in {"dinov2, no option": model, "dinov2, int8": int8_of(options, model)}.items():
-        timed = predict(options, file, photos(options, TEST_FILES))
-        figures = f"{TEST_FILES / timed.seconds:.1f} images/s, {timed.peak_mb:.0f} MB"
-        score = _test_miou(options)
+        timed = predict(options, file, subset / "test")
+        figures = f"{count / timed.seconds:.1f} images/s, {timed.peak_mb:.0f} MB"
+        score, _ = yardstick(options, options.work / "out/masks", "camvid", subset)
         first = predict(options, file, photos(options, 1))
-        show(label, f"{figures}, test mIoU {score:.2f}, one image {first.seconds:.2f} s")
+        show(label, f"{figures}, mIoU {score:.2f} on every fourth test image, one image {first.seconds:.2f} s")
 
 
 def memory(options: Namespace) -> None:
@@ -152,4 +165,4 @@ def fidelity(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, speed, dinov2, memory, outputs, objects, fidelity)
+    run_parts(__doc__, speed, int8, dinov2, memory, outputs, objects, fidelity)

@@ -9,6 +9,7 @@ import synthetic
 from common import INTARSIA, fresh, repeated, run, run_parts, show
 
 from intarsia.models import NETWORKS
+from intarsia.models.imported.base import ImportedNetwork
 
 DATASETS = {  # images, their size, and classes
     "small": (1000, (64, 64), 2),
@@ -21,7 +22,8 @@ DATASETS = {  # images, their size, and classes
 def both(label: str, command: str, *arguments: object, **options: object) -> None:
     """Times the command and then the call, each in a new process. The call's `out` stays for later steps."""
     options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
-    flags = [part for key, value in options.items() for part in (f"--{key}", value) if part is not True]
+    pairs = [(f"--{key.replace('_', '-')}", value) for key, value in options.items()]
+    flags = [part for pair in pairs for part in pair if part is not True]
     call = f"import intarsia; intarsia.{command}(*{[str(argument) for argument in arguments]}, **{options})"
     figures = []
     for line in ((*INTARSIA, command, *arguments, *flags), (sys.executable, "-c", call)):
@@ -63,15 +65,29 @@ def workflow(options: Namespace) -> None:
         both(name, "evaluate", model, folder, split="all")
         both(f"{name}, with the report", "evaluate", model, folder, split="all", out=out)
         both(name, "compare", model, model, folder, split="all")
+        both(f"{name}, with objects", "predict", model, folder / "images", out=out, save="mask,objects")
+        both(name, "tune", model, folder, out=options.work / "wide.onnx")
+        both(f"{name}, end to end", "export", model, out=options.work / "wide.onnx", end_to_end=True)
         if name in ("small", "large-classes"):
             both(f"{name}, to int8", "export", model, out=options.work / "wide.onnx", int8=True, data=folder)
     both("the default network", "bench", model)
     both("for 30 s", "demo", out=out, minutes=0.5)
 
 
+def few_labels(options: Namespace) -> None:
+    """Whether the slower ways to train keep to their time, and what memory they take."""
+    out = options.work / "out"
+    both("large, dinov2 for 1 minute", "train", patchwork(options, "large"), out=out, model="dinov2", minutes=1)
+    few = synthetic.patchwork(options.work / "patchwork-few", 20, *DATASETS["small"][1:])
+    unlabelled = patchwork(options, "small") / "images"
+    both("20 small, and 980 unlabelled, for 1 minute", "train", few, out=out, unlabelled=unlabelled, minutes=1)
+
+
 def networks(options: Namespace) -> None:
     few = synthetic.patchwork(options.work / "patchwork-few", 20, *DATASETS["small"][1:])
-    for name in NETWORKS:
+    for name, network in NETWORKS.items():
+        if issubclass(network, ImportedNetwork):  # `imported.py` times another project's network
+            continue
         model, out = options.work / f"wide-{name}", options.work / "out"
         recipe = options.work / "untrained.toml"
         recipe.write_text("pretrained = false\nscale = 1")
@@ -83,4 +99,4 @@ def networks(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, data, workflow, networks)
+    run_parts(__doc__, data, workflow, few_labels, networks)
