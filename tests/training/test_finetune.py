@@ -106,3 +106,17 @@ def test_layers_left_random_are_neither_frozen_nor_slowed_even_after_a_resume(da
     shares = {parameter: group["share"] for group in groups for parameter in group["params"]}
     assert {shares[parameter] for parameter in backbone.blocks[6].parameters()} == {1}
     assert {shares[parameter] for parameter in backbone.blocks[5].parameters()} == {0.5}
+
+
+@pytest.mark.parametrize("model", ["deeplabv3plus", "unet"])
+def test_a_pruned_backbone_is_taken_whole(data, tmp_path, downloads, model):
+    source = source_for(data, tmp_path / "source.safetensors", options={"prune": 0.5, "trim": False})
+    plan = plan_for(data, init=str(tmp_path / "source.safetensors"), model=model)
+    torch.testing.assert_close(plan.module.network.backbone.state_dict(), source.module.network.backbone.state_dict())
+    assert downloads == []
+
+
+def test_a_backbone_that_is_pruned_otherwise_is_another_backbone(data, tmp_path, downloads):
+    source_for(data, tmp_path / "source.safetensors", options={"prune": 0.5})
+    plan = plan_for(data, init=str(tmp_path / "source.safetensors"), options={"prune": 0})
+    assert all((parameter == 0.5).all() for parameter in plan.module.network.backbone.parameters())

@@ -10,6 +10,7 @@ from intarsia.errors import IntarsiaError
 from intarsia.models.backbones import UNDILATED_STRIDE, architecture_of, load_backbone, skip_strides
 from intarsia.models.base import IMAGENET_MEAN, IMAGENET_STD, Network
 from intarsia.models.layers import resize, to_nchw
+from intarsia.models.pruning import narrow_blocks, prune_blocks
 from intarsia.models.windows import in_windows
 
 PROBE_SHAPE = (96, 160)  # odd multiples of 32, which no fixed size and no attention window fits by chance
@@ -131,6 +132,21 @@ class BackboneNetwork(Network):
             raise IntarsiaError("The option trim needs a MobileNet or an EfficientNet. Choose one, or set trim=false.")
         stages[-1] = nn.Identity()
         return convolutions[0].in_channels
+
+    def prune_backbone(self, share: float, images: Tensor | None = None) -> None:
+        """Leave out some of the hidden channels of a MobileNet's blocks.
+
+        Args:
+            share: The share of them to leave out.
+            images: Normalised images, (N, channels, H, W), by which to choose. Pretrained weights need them.
+        """
+        if images is not None:
+            prune_blocks(self.backbone, share, images)
+        elif self.is_pretrained:
+            raise IntarsiaError("Pretrained weights are pruned to suit some images. Use `train`, or set prune=0.")
+        else:
+            narrow_blocks(self.backbone, share)
+        self.pruned_share = share
 
     def _is_resnet(self) -> bool:
         return hasattr(self.backbone, "layer4") and not self.deeper_stages

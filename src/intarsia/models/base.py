@@ -27,6 +27,7 @@ class Network(nn.Module):
         tile: The side of the largest square that it should take at once, where its memory grows faster than the area.
         classifier: The last layer.
         backbone_name: timm's name for the architecture, where the network is built on one.
+        pruned_share: The share of its backbone's hidden channels that is left out.
         is_pretrained: Whether the backbone holds trained weights.
         random_parameters: The backbone's parameters that a source checkpoint left random. They are never frozen,
             and learn at the full rate.
@@ -40,6 +41,7 @@ class Network(nn.Module):
     tile: int | None = None
     classifier: Classifier
     backbone_name: str | None = None
+    pruned_share: float = 0
     is_pretrained = False
     random_parameters: frozenset[str] = frozenset()
     has_unused_weights = False

@@ -13,7 +13,7 @@ from intarsia.models.backbone_network import BackboneNetwork
 from intarsia.models.base import Classifier
 from intarsia.models.decoders import Decoder, LightDecoder
 from intarsia.models.layers import ASPP, conv_block
-from intarsia.models.options import OutputStride, Rates, Width
+from intarsia.models.options import OutputStride, Rates, Share, Width
 
 
 class EncoderDecoder(BackboneNetwork):
@@ -82,6 +82,7 @@ class DeepLabV3Plus(EncoderDecoder):
         width: The number of channels in ASPP. None is 128 for the light head, and otherwise 256.
         deep_supervision: Add auxiliary classifiers on the context and on the 1/8 features, in training only.
         trim: Leave out the last stage of a MobileNet or an EfficientNet, which only adds channels.
+        prune: The share of the hidden channels in a MobileNetV2's blocks to leave out.
     """
 
     def __init__(
@@ -98,6 +99,7 @@ class DeepLabV3Plus(EncoderDecoder):
         width: Width | None = None,
         deep_supervision: bool = False,
         trim: bool = False,
+        prune: Share = 0,
     ) -> None:
         super().__init__(classes, channels, pretrained)
         if output_stride is None:
@@ -110,6 +112,8 @@ class DeepLabV3Plus(EncoderDecoder):
         )
         if trim:
             feature_widths[-1] = self.drop_widening_stage()
+        if prune:
+            self.prune_backbone(prune)
         deepest_width = feature_widths[-1]
 
         context: nn.Module

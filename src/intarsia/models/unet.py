@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from intarsia.models.backbone_network import BackboneNetwork
 from intarsia.models.base import Classifier
 from intarsia.models.layers import conv_block, resize
-from intarsia.models.options import Width
+from intarsia.models.options import Share, Width
 
 WIDTH_STRIDE = 4  # the stride at which the decoder has `width` channels
 
@@ -45,6 +45,7 @@ class UNet(BackboneNetwork):
         backbone: The timm name of a network that has stages at several strides.
         width: The number of channels in the decoder at 1/4. It is in proportion to the stride at the other stages.
         trim: Leave out the last stage of a MobileNet or an EfficientNet, which only adds channels.
+        prune: The share of the hidden channels in a MobileNetV2's blocks to leave out.
     """
 
     def __init__(
@@ -56,11 +57,14 @@ class UNet(BackboneNetwork):
         backbone: str = "mobilenetv2_100",
         width: Width = 32,
         trim: bool = False,
+        prune: Share = 0,
     ) -> None:
         super().__init__(classes, channels, pretrained)
         *skip_widths, deep_width = self.attach_backbone(backbone, pretrained=pretrained, output_stride=None)
         if trim:
             deep_width = self.drop_widening_stage()
+        if prune:
+            self.prune_backbone(prune)
         self.stride = self.feature_strides[0]
 
         self.decoder = nn.ModuleList()

@@ -22,6 +22,7 @@ LONG_MINUTES = 15
 SHORT_MINUTES = 0.125  # in which the default network takes only some dozens of steps
 LARGE_COST = 10  # of a network for which SHORT_CPU is meant
 CROP_MULTIPLE = 32
+PRUNED_SHARE = 0.33  # of the default backbone's hidden channels; leaving out half costs accuracy
 EARLY_STRIDE = 4  # a backbone's layers up to this stride are its early ones
 
 # The length of a run that is given neither epochs nor minutes.
@@ -171,6 +172,31 @@ class RecipeFitter:
         else:
             self.fill("precision", "fp32", "bf16 would be no faster here")
 
+    def preprocessing_for(self, network: Network) -> Preprocessing:
+        """Pretrained weights bring their own normalisation. Other data is standardised band by band.
+
+        Args:
+            network: The network, with its starting weights. Call `fit_to_data` first.
+        """
+        stats = self.stats
+        mean = stats.mean
+        std = stats.std
+        if network.is_pretrained and stats.is_photo:
+            # These are for colours from 0 to 1. A grey image takes the mean of the three.
+            colour_mean, colour_std = network.normalisation
+            mean = 255 * np.reshape(colour_mean, (stats.bands, -1)).mean(axis=1)
+            std = 255 * np.reshape(colour_std, (stats.bands, -1)).mean(axis=1)
+        return Preprocessing(
+            bands=stats.bands,
+            dtype=stats.dtype,
+            mean=tuple(mean.tolist()),
+            std=tuple(std.tolist()),
+            scale=self.recipe.scale or 1.0,
+            multiple=network.output_stride,
+            letterbox=self.recipe.crop if self.recipe.letterbox else None,
+            tile=network.tile,
+        )
+
     def fit_epochs(self, epoch_crops: int) -> None:
         """Choose the length of a run that the clock does not decide.
 
@@ -248,7 +274,15 @@ class RecipeFitter:
         if "trim" in options and is_default_network:
             options["trim"] = True
             self.reasons.append("trim = true: the default network scores as well without its backbone's last stage")
+            if "prune" not in given and self._repays_pruning():
+                options["prune"] = PRUNED_SHARE
+                self.reasons.append(f"prune = {PRUNED_SHARE}: a lighter backbone takes more steps, and predicts faster")
         self.recipe = self.recipe.model_copy(update={"options": options})
+
+    def _repays_pruning(self) -> bool:
+        """More steps make up for pruning only where steps are scarce, and there are labels enough to relearn from."""
+        is_fast_network = self.recipe.model == "deeplabv3plus" and self.recipe.pretrained
+        return is_fast_network and self.profile is CPU and self.stats.is_photo and self.stats.images > FEW_LABELS
 
 
 def _choose_profile(device: torch.device, minutes: float | None, is_large: bool) -> ComputeProfile:
@@ -265,30 +299,3 @@ def _for_encoding(profile: ComputeProfile, is_hurried: bool) -> ComputeProfile:
     """A foundation model stays frozen, and sees images as large as there is time to encode."""
     pixels = ENCODED_PIXELS if profile is CPU or is_hurried else LONG_ENCODED_PIXELS
     return replace(profile, working_pixels=pixels, backbone_rate=0)
-
-
-def choose_preprocessing(recipe: ResolvedRecipe, stats: DataStats, network: Network) -> Preprocessing:
-    """Pretrained weights bring their own normalisation. Other data is standardised band by band.
-
-    Args:
-        recipe: Gives the working scale and any letterbox.
-        stats: The measurements of the training data.
-        network: The network, with its starting weights.
-    """
-    mean = stats.mean
-    std = stats.std
-    if network.is_pretrained and stats.is_photo:
-        # These are for colours from 0 to 1. A grey image takes the mean of the three.
-        colour_mean, colour_std = network.normalisation
-        mean = 255 * np.reshape(colour_mean, (stats.bands, -1)).mean(axis=1)
-        std = 255 * np.reshape(colour_std, (stats.bands, -1)).mean(axis=1)
-    return Preprocessing(
-        bands=stats.bands,
-        dtype=stats.dtype,
-        mean=tuple(mean.tolist()),
-        std=tuple(std.tolist()),
-        scale=recipe.scale,
-        multiple=network.output_stride,
-        letterbox=recipe.crop if recipe.letterbox else None,
-        tile=network.tile,
-    )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from intarsia.classes import Classes, name_key
 from intarsia.errors import FileError, IntarsiaError
-from intarsia.models import NETWORKS
+from intarsia.models import NETWORKS, resolve_options
 from intarsia.models.backbones import architecture_of
 from intarsia.models.base import Classifier, Network
 from intarsia.models.imported.base import ImportedNetwork
@@ -32,7 +32,7 @@ FROM_TORCHVISION = {
     "head.2.": "refine.1.",
 }
 STATE_BY_EXPORT = "export the checkpoint with --option, and give --init that file."
-BACKBONE_OPTIONS = ("trim", "multi_grid")  # each suits only some families of backbone
+BACKBONE_OPTIONS = ("trim", "prune", "multi_grid")  # each suits only some families of backbone
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,23 @@ class SourceCheckpoint:
         """The architecture of the source's backbone, or None if its network has none."""
         return architecture_of(self.options["backbone"]) if "backbone" in self.options else None
 
-    def options_for(self, backbone: object) -> dict[str, Any]:
+    @property
+    def pruned_share(self) -> float:
+        """The share of its backbone's hidden channels that is left out."""
+        return self.options.get("prune", 0)
+
+    def options_for(self, model: str, given: dict[str, Any]) -> dict[str, Any]:
         """The network options that a run inherits.
 
         Args:
-            backbone: The backbone that the run asks for, or None for the source's own.
+            model: The network that the run asks for. Another than the source's takes only the shape of its backbone.
+            given: The options that the run asks for.
         """
+        if model != self.model:
+            options = resolve_options(model, given)
+            can_match = "prune" in options and architecture_of(options["backbone"]) == self.backbone_name
+            return {"prune": self.pruned_share} if can_match else {}
+        backbone = given.get("backbone")
         if backbone is None or architecture_of(str(backbone)) == self.backbone_name:
             return self.options
         return {key: value for key, value in self.options.items() if key not in BACKBONE_OPTIONS}
@@ -84,13 +95,14 @@ class SourceCheckpoint:
         Args:
             network: The network to be trained.
         """
+        has_same_backbone = (network.backbone_name, network.pruned_share) == (self.backbone_name, self.pruned_share)
         matching = {}
         for name, own in network.state_dict().items():
             given = self.tensors.get(name)
             if given is None:
                 continue
             # Different backbones share many names and shapes, which mean nothing to each other.
-            if name.startswith("backbone.") and network.backbone_name != self.backbone_name:
+            if name.startswith("backbone.") and not has_same_backbone:
                 continue
             is_stem = given.ndim == own.ndim == 4 and given.shape[1] == self.bands and own.shape[1] == network.channels
             if is_stem and self.bands != network.channels:

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from intarsia.classes import Classes
 from intarsia.data.dataset import Dataset, raise_errors
 from intarsia.data.sample import Sample
 from intarsia.data.survey import Survey
 from intarsia.errors import FileError, IntarsiaError, list_some
 from intarsia.inference.modules import card_of, normalised_for_module
 from intarsia.models import create_model, resolve_options
+from intarsia.models.backbone_network import BackboneNetwork
 from intarsia.models.base import Network, NormalisedNetwork
 from intarsia.storage.card import OWN_MODULE, Card, Preprocessing
 from intarsia.storage.provenance import Provenance
@@ -20,12 +20,13 @@ from intarsia.storage.recall import with_known_images
 from intarsia.training.borders import has_touching_objects
 from intarsia.training.cost import relative_cost
 from intarsia.training.data_stats import measure_data
-from intarsia.training.defaults import HURRIED_PIXELS, RecipeFitter, choose_preprocessing
+from intarsia.training.defaults import HURRIED_PIXELS, RecipeFitter
 from intarsia.training.distributed import ProcessGroup
 from intarsia.training.few_labels.defaults import fit_folds, fit_teacher
 from intarsia.training.finetune import SourceCheckpoint, read_source_checkpoint
 from intarsia.training.given_module import NO_MODULE, GivenModule, suited_recipe
 from intarsia.training.plan import Plan, count_epoch_crops
+from intarsia.training.pruning_crops import pruning_crops
 from intarsia.training.recipe import NO_TEACHER, OWN_LOSS, Recipe, make_recipe
 from intarsia.training.recipe_fields import merge_fields
 from intarsia.training.resolutions import describe_resolution, even_out, require_comparable, rescaled
@@ -60,8 +61,9 @@ def read_request(fields: dict[str, Any], module: GivenModule | None = None) -> t
     source = read_source_checkpoint(Path(recipe.init), recipe.options) if recipe.init else None
     if source and source.model == OWN_MODULE:
         raise FileError(source.file, "is your own module. Restore it with `Model.load_into`, and give that as `model`.")
-    if source and fields.get("model", source.model) == source.model:
-        inherited = {"model": source.model, "options": source.options_for(recipe.options.get("backbone"))}
+    if source:
+        model = fields.get("model", source.model)
+        inherited = {"model": model, "options": source.options_for(model, recipe.options)}
         recipe = make_recipe(merge_fields(inherited, fields))
     with torch.device("meta"):  # builds the network without weights, only to check its options
         if not module:
@@ -117,7 +119,7 @@ def new_plan(
     fitter = RecipeFitter(recipe, stats, process_group.device, cost)
     fitter.fit_to_data(process_group.world_size, multiple=own.output_stride if own else 1)
     _fit_borders(fitter, dataset, train)
-    network = own or _starting_network(fitter.recipe, dataset.classes, stats.bands, source)
+    network = own or _starting_network(fitter, train_data, train, source)
     preprocessing = _fit_to_starting_weights(fitter, network, source)
     if given:
         preprocessing = normalised_for_module(preprocessing, dataset, given.normalisation, earlier)
@@ -172,7 +174,7 @@ def teacher_plan(plan: Plan, num_unlabelled: int, process_group: ProcessGroup) -
     if fitter.is_hurried:  # its time goes on labelling, so that is where it must see the images smaller
         fitter.fill("scale", working_scale(stats, HURRIED_PIXELS, encodes=True), "there are many images to label")
     fitter.fit_to_data(process_group.world_size)
-    network = _starting_network(fitter.recipe, plan.card.classes, stats.bands, source=None)
+    network = _starting_network(fitter, plan.train_data, plan.train, source=None)
     preprocessing = _fit_to_starting_weights(fitter, network, source=None)
     recipe = fitter.resolved()
     card = replace(
@@ -210,13 +212,22 @@ def _require_usable(dataset: Dataset, survey: Survey) -> None:
         raise FileError(dataset.root, f"has only the class '{only_class}', so there is nothing to tell apart.")
 
 
-def _starting_network(recipe: Recipe, classes: Classes, bands: int, source: SourceCheckpoint | None) -> Network:
+def _starting_network(
+    fitter: RecipeFitter, dataset: Dataset, train: list[Sample], source: SourceCheckpoint | None
+) -> Network:
     """A network with the source checkpoint's weights where they fit, else pretrained ones, else random ones."""
+    recipe = fitter.recipe
+    classes = dataset.classes
 
     def create(pretrained: bool) -> Network:
         torch.manual_seed(recipe.seed)
         outputs = len(classes) + bool(recipe.borders)
-        return create_model(recipe.model, outputs, channels=bands, pretrained=pretrained, **recipe.options)
+        options = dict(recipe.options)
+        pruned_share = options.pop("prune", 0) if pretrained else 0  # pretrained weights are pruned by the data
+        network = create_model(recipe.model, outputs, channels=fitter.stats.bands, pretrained=pretrained, **options)
+        if pruned_share and isinstance(network, BackboneNetwork):
+            network.prune_backbone(pruned_share, pruning_crops(dataset, train, fitter.preprocessing_for(network)))
+        return network
 
     if source is None:
         network = create(recipe.pretrained)
@@ -242,5 +253,5 @@ def _fit_to_starting_weights(fitter: RecipeFitter, network: Network, source: Sou
     if stem_source and stem_source.bands not in (fitter.stats.bands, 1, 3):  # grey and colour filters suit any bands
         fitter.fill("frozen_stride", 0, "the early layers were trained on other bands")
     fitter.fit_to_network(network)
-    preprocessing = choose_preprocessing(fitter.resolved(), fitter.stats, network)
+    preprocessing = fitter.preprocessing_for(network)
     return stem_source.with_source_normalisation(preprocessing) if stem_source else preprocessing
