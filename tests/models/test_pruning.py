@@ -7,8 +7,10 @@ import pytest
 import torch
 from helpers import scene
 
-from intarsia import IntarsiaError, create_model
+from intarsia import IntarsiaError, create_model, open_dataset
 from intarsia.models.pruning import narrow_blocks, without_least_needed
+from intarsia.storage.card import Preprocessing
+from intarsia.training.pruning_crops import pruning_crops
 
 
 def correlated(seed, columns):
@@ -77,3 +79,14 @@ def test_a_backbone_whose_channels_are_not_separate_is_refused(backbone):
 def test_pretrained_weights_are_not_pruned_blindly():
     with pytest.raises(IntarsiaError, match="Use `train`"):
         create_model("deeplabv3plus", 2, pretrained=True, prune=0.3)
+
+
+@pytest.mark.parametrize(("shape", "side"), [((48, 64), 64), ((608, 800), 256)])
+def test_crops_show_a_rare_class_and_are_no_larger_than_the_images(shape, side):
+    mask = np.zeros(shape, np.uint8)
+    mask[-9:-6, -20:-16] = 1
+    dataset = open_dataset([(200 * mask, mask)])
+    preprocessing = Preprocessing(bands=1, dtype="uint8", mean=(0.0,), std=(200.0,), scale=1.0, multiple=16)
+    crops = pruning_crops(dataset, dataset.samples, preprocessing)
+    assert crops.shape[1:] == (1, side, side)
+    assert (crops[1::2].amax((1, 2, 3)) == 1).all()

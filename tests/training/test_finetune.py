@@ -116,7 +116,8 @@ def test_a_pruned_backbone_is_taken_whole(data, tmp_path, downloads, model):
     assert downloads == []
 
 
-def test_a_backbone_that_is_pruned_otherwise_is_another_backbone(data, tmp_path, downloads):
+def test_a_backbone_that_is_pruned_otherwise_is_another_backbone(data, tmp_path, downloads, caplog):
     source_for(data, tmp_path / "source.safetensors", options={"prune": 0.5})
     plan = plan_for(data, init=str(tmp_path / "source.safetensors"), options={"prune": 0})
+    assert "Only a network with prune=0.5" in caplog.text
     assert all((parameter == 0.5).all() for parameter in plan.module.network.backbone.parameters())

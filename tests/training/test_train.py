@@ -230,14 +230,14 @@ def test_a_long_run_gets_larger_crops_and_only_the_default_network_is_trimmed(tm
     assert short.options["trim"] and not plan_for(tmp_path, **SMALL_DEEPLAB).recipe.options["trim"]
 
 
-def test_only_the_fast_network_is_pruned_and_only_with_many_labels_and_little_time(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("intarsia.training.pruning_crops.SIDE", 96)
+def test_only_the_fast_network_is_pruned_and_only_with_many_labels_and_little_time(data, tmp_path):
     many = make_dataset(tmp_path, {"train": 31, "val": 2})
     plan = plan_for(many, minutes=5)
     assert plan.card.options["prune"] == plan.module.network.pruned_share > 0
     assert plan.module.network.backbone.blocks[2][0].conv_dw.weight.shape[0] == 96  # of 144
-    for unpruned in (plan_for(data), plan_for(many, minutes=30), plan_for(many, options={"prune": 0})):
-        assert unpruned.card.options["prune"] == 0
+    assert plan_for(data).card.options["prune"] == 0
+    for fields in ({"minutes": 30}, {"options": {"prune": 0}}, {"backbone_rate": 0}):
+        assert plan_for(many, **fields).card.options["prune"] == 0
 
 
 def test_classes_that_keep_to_their_sides_are_not_mirrored(data):

@@ -281,7 +281,10 @@ class RecipeFitter:
 
     def _repays_pruning(self) -> bool:
         """More steps make up for pruning only where steps are scarce, and there are labels enough to relearn from."""
-        is_fast_network = self.recipe.model == "deeplabv3plus" and self.recipe.pretrained
+        recipe = self.recipe
+        if recipe.backbone_rate == 0:  # a frozen backbone relearns nothing
+            return False
+        is_fast_network = recipe.model == "deeplabv3plus" and recipe.pretrained
         return is_fast_network and self.profile is CPU and self.stats.is_photo and self.stats.images > FEW_LABELS
 
 

@@ -239,6 +239,8 @@ def _starting_network(
     if recipe.pretrained and source.missing_from_backbone(network):  # otherwise nothing need be downloaded
         network = create(pretrained=True)
     remark = " The backbone has pretrained weights in their place." if network.is_pretrained else ""
+    if network.backbone_name == source.backbone_name and network.pruned_share != source.pruned_share:
+        remark += f" Only a network with prune={source.pruned_share:g} can take that file's backbone."
     left_out = source.load_into(network, classes)
     if left_out:
         log.warning("Not loaded from %s: %s.%s", source.file, list_some(left_out, 40), remark)

@@ -16,7 +16,7 @@ from intarsia.utils.parallel import thread_map
 from intarsia.utils.sequences import spaced_subset
 
 CROPS = 24
-SIDE = 256
+SIDE = 256  # unless every image is smaller
 
 
 def pruning_crops(dataset: Dataset, samples: Sequence[Sample], preprocessing: Preprocessing) -> Tensor:
@@ -31,19 +31,36 @@ def pruning_crops(dataset: Dataset, samples: Sequence[Sample], preprocessing: Pr
     classes = np.flatnonzero(presence.any(axis=0)).tolist()
     turns = spaced_subset(classes * math.ceil(CROPS / len(classes)), CROPS)
 
+    def working_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+        return preprocessing.input_shape(shape, preprocessing.scale_for(shape))
+
+    shapes = {dataset.mask_shapes[sample.name] for sample in samples}
+    side = min(SIDE, max(max(working_shape(shape)) for shape in shapes))
+
     def crop(number: int) -> Array:
         random = np.random.default_rng(number)
-        sample = samples[random.choice(np.flatnonzero(presence[:, turns[number]]))]
+        sample = samples[int(random.choice(np.flatnonzero(presence[:, turns[number]])))]
         image, mask = dataset.read(sample)
         pixels = to_model_pixels(image, preprocessing, sample.image)
-        shape = preprocessing.input_shape(pixels.shape, preprocessing.scale_for(pixels.shape))
+        shape = working_shape(pixels.shape)
 
-        places = np.flatnonzero(mask == turns[number])  # resizing may have lost a tiny object
-        place = np.unravel_index(random.choice(places) if len(places) else 0, mask.shape)
+        place = _random_place(mask == turns[number], random)
         centre = np.multiply(place, shape) // mask.shape
-        top, left = np.clip(centre - SIDE // 2, 0, np.maximum(0, np.subtract(shape, SIDE)))
-        return NetworkInput(pixels, shape).shrunk().window(top, left, (SIDE, SIDE))
+        top, left = np.clip(centre - side // 2, 0, np.maximum(0, np.subtract(shape, side)))
+        return NetworkInput(pixels, shape).shrunk().window(top, left, (side, side))
 
     crops = np.stack(list(thread_map(crop, range(CROPS))), dtype=np.float32)
-    normalised = (crops - np.float32(preprocessing.mean)) / np.float32(preprocessing.std)
+    normalised = (crops - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
     return torch.from_numpy(normalised).permute(0, 3, 1, 2)
+
+
+def _random_place(is_of_class: Array, random: np.random.Generator) -> tuple[int, int]:
+    """The row and column of a pixel of a class. Counting by rows spares listing every pixel of a large mask."""
+    row_ends = np.count_nonzero(is_of_class, axis=1).cumsum()
+    if not row_ends[-1]:  # resizing may have lost a tiny object
+        return 0, 0
+    number = random.integers(row_ends[-1])
+    row = int(np.searchsorted(row_ends, number, side="right"))
+    columns = np.flatnonzero(is_of_class[row])
+    row_start = row_ends[row] - len(columns)
+    return row, int(columns[number - row_start])
