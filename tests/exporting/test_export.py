@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+from itertools import chain, repeat
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +11,9 @@ import torch
 from helpers import cli, refused, scene
 
 import intarsia
+from intarsia.classes import Classes
+from intarsia.evaluation.headline import headline_of
+from intarsia.evaluation.metrics import miou_of
 from intarsia.exporting import export
 from intarsia.exporting import quantise as int8
 from intarsia.inference.engines import ENGINES
@@ -82,6 +87,21 @@ def test_int8_that_costs_too_much_is_not_written(run, data, tmp_path, monkeypatc
     with refused("--data"):
         intarsia.export(run, out=tmp_path / "small.onnx", int8=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dominant_background_does_not_hide_what_int8_loses(run, data, tmp_path, monkeypatch):
+    """The defect loses 0.8 points, which are only 0.4 of mIoU."""
+    confusions = chain([[[10**6, 0, 0], [0, 1000, 0]]], repeat([[10**6, 0, 0], [8, 992, 0]]))
+    classes = Classes(("background", "defect"), ((0, 0, 0), (255, 0, 0)))
+
+    def score(boundary):
+        confusion = np.array(next(confusions))
+        return SimpleNamespace(miou=miou_of(confusion), headline=headline_of(confusion, classes))
+
+    monkeypatch.setattr(int8, "GROUPS", 2)
+    monkeypatch.setattr(int8, "model_evaluator", lambda *_: SimpleNamespace(score=score))
+    with refused("IoU of defect from 100.00 to 99.20"):
+        intarsia.export(run, out=tmp_path / "small.onnx", int8=True, data=data)
 
 
 def test_an_earlier_file_is_kept(run, tmp_path):

@@ -94,7 +94,7 @@ def export(
     end_to_end: Annotated[bool, Option("--end-to-end", help="Write a graph from an image to its mask.")] = False,
     scale: Annotated[float | None, Option(help="With --end-to-end, the --scale that its images need.")] = None,
     data: Annotated[Path | None, Option(help="The dataset, for real images to check on.")] = None,
-    max_loss: Annotated[float, Option(help="The points of validation mIoU that int8 may cost.")] = 0.5,
+    max_loss: Annotated[float, Option(help="The points of the leading validation score that int8 may cost.")] = 0.5,
     options: ImportOptions = None,
     overwrite: Overwrite = False,
     *,
@@ -120,6 +120,7 @@ def export(
     if int8:
         before = percent(result.miou_before, 2)
         after = percent(result.miou_after, 2)
-        say(f"Validation mIoU {before} before int8 and {after} after. {result.float_layers} layer(s) stay in float.")
+        in_float = f"Beside the first, {result.float_layers} layer(s) stay in float."
+        say(f"Validation mIoU {before} before int8 and {after} after. {in_float}")
     if end_to_end:
         say(f"Run alone, it gives predict's masks on {percent(result.end_to_end_agreement, 3)}% of pixels.")

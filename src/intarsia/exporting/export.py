@@ -75,7 +75,7 @@ def export(
         scale: For an end-to-end file, the factor that brings its images to the training images' magnification. The
             default is 1, or that of `model` if it is an end-to-end file.
         data: A dataset. Its images replace synthetic ones in the check, and calibrate and validate an int8 model.
-        max_loss: The points of validation mIoU that int8 may lose.
+        max_loss: The points of validation mIoU that int8 may lose. A dominant background does not count.
         options: For another project's checkpoint, as for `load`. The file keeps them, and the names in `classes`.
         overwrite: Whether to replace an earlier export.
         **data_options: How to read the dataset, as for `open_dataset`.

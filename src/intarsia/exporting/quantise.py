@@ -1,4 +1,4 @@
-"""Quantisation to int8, which keeps the most sensitive layers in float until the validation mIoU holds."""
+"""Quantisation to int8, which keeps the most sensitive layers in float until the validation score holds."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from intarsia.data.dataset import Dataset
 from intarsia.data.sample import Sample
 from intarsia.errors import IntarsiaError
 from intarsia.evaluation.evaluator import model_evaluator
+from intarsia.evaluation.metrics import Scores
 from intarsia.exporting.calibration import calibration_images
 from intarsia.exporting.int8_graph import Int8Builder
 from intarsia.inference.engines import Engine, OnnxRuntimeEngine, cpu_engine, infer_image
@@ -47,39 +48,40 @@ class Quantised:
 def quantise(
     card: Card, content: bytes, dataset: Dataset, train: Sequence[Sample], val: Sequence[Sample], max_loss: float
 ) -> Quantised:
-    """Quantise as many layers as the validation mIoU allows.
+    """Quantise as many layers as the leading validation score allows. It leaves out a dominant background..
 
     Args:
         card: The float model's description.
         content: The bytes of its ONNX file.
         dataset: The dataset that holds the samples.
         train: The images to calibrate on.
-        val: The images to measure mIoU on.
-        max_loss: The points of mIoU that may be lost.
+        val: The images to measure the score on.
+        max_loss: The points of that score that may be lost.
     """
 
-    def validation_miou(model: Model) -> float:
-        return model_evaluator(model, dataset, val).score(boundary=False).miou
+    def validation_scores(model: Model) -> Scores:
+        return model_evaluator(model, dataset, val).score(boundary=False)
 
     original = Model(card, OnnxRuntimeEngine(content))
     images = calibration_images(original, dataset, train)
-    before = validation_miou(original)
+    before = validation_scores(original)
     int8_card = replace(card, precision="int8")
 
-    best_miou = 0.0
+    best_score = 0.0
     first_acceptable = None
     with tempfile.TemporaryDirectory() as folder:
         builder = Int8Builder(int8_card, content, images, Path(folder))
         for layers in _choices(builder, original.engine, spaced_subset(images, IMAGES_PROBED)):
             candidate = builder.build(layers)
-            after = validation_miou(Model(int8_card, cpu_engine(candidate, int8_card)))
-            best_miou = max(best_miou, after)
+            after = validation_scores(Model(int8_card, cpu_engine(candidate, int8_card)))
+            best_score = max(best_score, after.headline.value)
             float_layers = len(builder.layers) - len(layers)
-            log.info("With %d of %d layers in float, mIoU is %s.", float_layers, len(builder.layers), percent(after, 2))
+            score = f"{after.headline.label} is {percent(after.headline.value, 2)}"
+            log.info("With %d of %d layers in float, %s.", float_layers, len(builder.layers), score)
 
-            points_lost = 100 * (before - after)
+            points_lost = 100 * (before.headline.value - after.headline.value)
             if points_lost <= max_loss:
-                result = Quantised(candidate, miou_before=before, miou_after=after, float_layers=float_layers)
+                result = Quantised(candidate, miou_before=before.miou, miou_after=after.miou, float_layers=float_layers)
                 # A loss that only just passes here may not pass on other images, so the search then goes on.
                 if points_lost <= max_loss / 2:
                     return result
@@ -87,8 +89,9 @@ def quantise(
     if first_acceptable:
         return first_acceptable
     raise IntarsiaError(
-        f"Nothing was written: int8 takes validation mIoU from {percent(before, 2)} to {percent(best_miou, 2)} "
-        f"at best, which loses more than {max_loss:g}. Export without --int8, or raise --max-loss."
+        f"Nothing was written: int8 takes validation {before.headline.label} from {percent(before.headline.value, 2)} "
+        f"to {percent(best_score, 2)} at best, which loses more than {max_loss:g}. "
+        "Export without --int8, or raise --max-loss."
     )
 
 
