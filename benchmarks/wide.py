@@ -66,7 +66,8 @@ def workflow(options: Namespace) -> None:
         both(f"{name}, with the report", "evaluate", model, folder, split="all", out=out)
         both(name, "compare", model, model, folder, split="all")
         both(f"{name}, with objects", "predict", model, folder / "images", out=out, save="mask,objects")
-        both(name, "tune", model, folder, out=options.work / "wide.onnx", background="kind 0")
+        if not name.startswith("large"):  # of six images, none is held out to tune on
+            both(name, "tune", model, folder, out=options.work / "wide.onnx", background="kind 0")
         both(f"{name}, end to end", "export", model, out=options.work / "wide.onnx", end_to_end=True)
         if name in ("small", "large-classes"):
             both(f"{name}, to int8", "export", model, out=options.work / "wide.onnx", int8=True, data=folder)
