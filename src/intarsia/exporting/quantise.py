@@ -48,7 +48,7 @@ class Quantised:
 def quantise(
     card: Card, content: bytes, dataset: Dataset, train: Sequence[Sample], val: Sequence[Sample], max_loss: float
 ) -> Quantised:
-    """Quantise as many layers as the leading validation score allows. It leaves out a dominant background..
+    """Quantise as many layers as the leading validation score allows. It leaves out a dominant background.
 
     Args:
         card: The float model's description.

@@ -22,7 +22,7 @@ LONG_MINUTES = 15
 SHORT_MINUTES = 0.125  # in which the default network takes only some dozens of steps
 LARGE_COST = 10  # of a network for which SHORT_CPU is meant
 CROP_MULTIPLE = 32
-PRUNED_SHARE = 0.33  # of the default backbone's hidden channels; leaving out half costs accuracy
+PRUNED_SHARE = 0.33  # of the default backbone's hidden channels; leaving out half costs more accuracy
 EARLY_STRIDE = 4  # a backbone's layers up to this stride are its early ones
 
 # The length of a run that is given neither epochs nor minutes.
