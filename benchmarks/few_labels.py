@@ -1,4 +1,4 @@
-"""Accuracy from few labels, on CamVid's test split. Each run is made once, and its figures are kept in the work folder.
+"""Accuracy from few labels, on the test splits. Each run is made once, and its figures are kept in the work folder.
 
 The labelled images are evenly spaced in the sorted training list. No other labels are given, for validation either.
 """
@@ -14,46 +14,51 @@ import numpy as np
 import synthetic
 from common import HERE, INTARSIA, fresh, run, run_parts, show
 from PIL import Image
-from trained import SEEDS, dataset, yardstick
+from trained import CLASSES, SEEDS, dataset, yardstick
 
-CLASSES = "sky building pole road pavement tree sign fence car pedestrian bicyclist"
-CAMVID_VOID = 11
+NAMES = {
+    "camvid": "sky building pole road pavement tree sign fence car pedestrian bicyclist",
+    "tile": "background defect",
+}
 ALL_LABELS = 367
 MINUTES_BY_LABELS = {3: 2, 10: 2, ALL_LABELS: 5}  # of the chart
 
 
-def make_data(options: Namespace, labels: int, kind: str) -> Path:
+def make_data(options: Namespace, labels: int, kind: str, name: str = "camvid") -> Path:
     """`kind` is "masks", "strokes", or "unlabelled" for masks together with the rest of the training images."""
-    root = options.work / f"few-{labels}-{kind}"
+    root = options.work / f"few-{name}-{labels}-{kind}"
     if (root / "classes.txt").exists():
         return root
-    camvid = dataset(options, "camvid")
-    images = sorted((camvid / "train").glob("*.jpg"))
+    source = dataset(options, name)
+    images = sorted((source / "train").glob("*.jpg"))
     labelled = [images[step * len(images) // labels] for step in range(labels)]
     for folder in ("images", "masks"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     for image in images if kind == "unlabelled" else labelled:
         shutil.copy(image, root / "images")
     for image in labelled:
-        mask = np.array(Image.open(camvid / "trainannot" / f"{image.stem}.png"))
-        Image.fromarray(np.where(mask == CAMVID_VOID, np.uint8(255), mask)).save(root / "masks" / f"{image.stem}.png")
+        mask = np.array(Image.open(source / "trainannot" / f"{image.stem}.png"))
+        mask[mask == CLASSES[name]] = 255  # void follows the last class
+        Image.fromarray(mask).save(root / "masks" / f"{image.stem}.png")
     if kind == "strokes":
         run(sys.executable, options.shared / "yardstick/scribbles.py", root / "masks", root / "masks")
-    (root / "classes.txt").write_text("".join(f"{index} {name}\n" for index, name in enumerate(CLASSES.split())))
+    (root / "classes.txt").write_text("".join(f"{index} {word}\n" for index, word in enumerate(NAMES[name].split())))
     return root
 
 
-def measure(options: Namespace, labels: int, kind: str, model: str, minutes: float, seed: int = 0) -> float:
+def measure(
+    options: Namespace, labels: int, kind: str, model: str, minutes: float, seed: int = 0, name: str = "camvid"
+) -> float:
     """Train with the defaults, show the figures, and return the test mIoU."""
-    folder = options.work / f"few-{labels}-{kind}-{model}-{minutes:g}-{seed}"
+    folder = options.work / f"few-{name}-{labels}-{kind}-{model}-{minutes:g}-{seed}"
     record = Path(f"{folder}.json")
     if not record.exists():
         settings = ("--model", model, "--minutes", minutes, "--seed", seed)
-        timed = run(*INTARSIA, "train", make_data(options, labels, kind), "--out", fresh(folder), *settings)
+        timed = run(*INTARSIA, "train", make_data(options, labels, kind, name), "--out", fresh(folder), *settings)
         out = fresh(options.work / "out")
-        test_images = dataset(options, "camvid") / "test"
+        test_images = dataset(options, name) / "test"
         predicted = run(*INTARSIA, "predict", folder, test_images, "--out", out, "--save", "mask")
-        miou, ious = yardstick(options, out / "masks", "camvid")
+        miou, ious = yardstick(options, out / "masks", name)
         figures = {
             "miou": miou,
             "ious": ious,
@@ -65,7 +70,7 @@ def measure(options: Namespace, labels: int, kind: str, model: str, minutes: flo
         }
         record.write_text(json.dumps(figures))
     figures = json.loads(record.read_text())
-    show(f"{labels} {kind}, {model}, {minutes:g} minutes, seed {seed}", json.dumps(figures))
+    show(f"{name}, {labels} {kind}, {model}, {minutes:g} minutes, seed {seed}", json.dumps(figures))
     return figures["miou"]
 
 
@@ -83,6 +88,11 @@ def taught(options: Namespace) -> None:
 
 def strokes(options: Namespace) -> None:
     over_seeds(options, 10, "strokes", "dinov2", 2)
+
+
+def tile(options: Namespace) -> None:
+    for kind in ("masks", "strokes"):
+        measure(options, 10, kind, "dinov2", 2, name="tile")
 
 
 def full(options: Namespace) -> None:
@@ -125,4 +135,4 @@ def curve(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, ten, taught, strokes, full, long, many, curve)
+    run_parts(__doc__, ten, taught, strokes, tile, full, long, many, curve)

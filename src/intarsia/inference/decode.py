@@ -13,14 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from intarsia.classes import VOID, Array, Classes
+from intarsia.inference.contested import CERTAIN, LEAST_ODDS, settle_contested
 from intarsia.inference.specks import without_specks
-from intarsia.inference.upsampling import Band, bands, softmax
+from intarsia.inference.upsampling import Band, bands
 from intarsia.storage.decisions import Decisions
-
-MOST_VALUES_AT_ONCE = 1 << 19
-FEWEST_VALUES_PER_PIXEL = 4  # a pixel's winner and its index take this much room, however few the classes
-CERTAIN = 65535  # a confidence of 1, as it is kept in uint16
-LEAST_ODDS = 1e-30  # keeps their logarithm finite
 
 
 @dataclass
@@ -147,33 +143,8 @@ def _decode_by_argmax(band: Band, mask: Array, confidence: Array | None) -> None
         np.exp(odds, out=odds)  # in place, since these few steps are most of what objects.csv costs
         odds += 1
         np.divide(CERTAIN, odds, out=confidence[band.pixel_rows], casting="unsafe")
-    if not rows.fraction.any() and not columns.fraction.any():
-        return  # each pixel lies on a logit
-
-    # The cells where another corner disagrees are then interpolated, in chunks that bound the memory.
-    is_contested = (top_left != winners[1:, :-1]) | (top_left != winners[:-1, 1:]) | (top_left != winners[1:, 1:])
-    has_pixels = rows.has_pixels[band.first_cell :][: len(top_left), None] & columns.has_pixels
-    contested = np.flatnonzero(is_contested & has_pixels)
-    pixels_per_cell = len(rows.pixels) * len(columns.pixels)
-    values_per_cell = pixels_per_cell * max(FEWEST_VALUES_PER_PIXEL, logits.shape[2])
-    chunk = max(1, MOST_VALUES_AT_ONCE // values_per_cell)
-    for start in range(0, len(contested), chunk):
-        y, x = np.divmod(contested[start : start + chunk], top_left.shape[1])
-        cell_rows = y + band.first_cell
-        blended = _interpolate(band, y, x, rows.fractions.take(cell_rows, axis=1), columns.fractions.take(x, axis=1))
-        best = blended.max(axis=0)
-        flat_pixels = rows.pixels.take(cell_rows, axis=1)[:, None] * mask.shape[1] + columns.pixels.take(x, axis=1)
-        mask.reshape(-1)[flat_pixels] = _first_true(blended == best)
-        if confidence is not None:
-            blended -= best
-            confidence.reshape(-1)[flat_pixels] = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
-
-
-def _first_true(flags: Array) -> Array:
-    """`flags.argmax(0)` as uint8, for 3-D flags of each class. This is many times faster than `argmax` itself."""
-    last = len(flags) - 1
-    places_from_end = np.arange(last, -1, -1, dtype=np.uint8)[:, None, None, None]
-    return last - (flags.view(np.uint8) * places_from_end).max(axis=0)
+    if rows.fraction.any() or columns.fraction.any():  # or else each pixel lies on a logit
+        settle_contested(band, winners, mask, confidence)
 
 
 def _odds_against(logits: Array, winners: Array) -> Array:
@@ -185,22 +156,3 @@ def _odds_against(logits: Array, winners: Array) -> Array:
     odds[places] = 0
     # A product with ones is several times faster than a sum along a short axis.
     return (odds.reshape(-1, classes) @ np.ones(classes, np.float32)).reshape(winners.shape)
-
-
-def _interpolate(band: Band, y: Array, x: Array, row_fractions: Array, column_fractions: Array) -> Array:
-    """(classes, height, width, cells): the logits at each pixel of the cells whose top left corners are (y, x).
-
-    The cells come last because they are the longest axis, and NumPy is quick only along the last.
-    """
-    _, width, classes = band.logits.shape
-    corner_offsets = np.array([[0, 1], [width, width + 1]])
-    corners = band.logits.reshape(-1, classes).take(corner_offsets[..., None] + y * width + x, axis=0)
-    if band.softmax_first:
-        corners = softmax(corners)
-    top, bottom = np.ascontiguousarray(corners.swapaxes(2, 3))[:, :, :, None]  # (left and right, classes, 1, cells)
-
-    # Blend the top corners with the bottom ones, and then the left edge with the right one.
-    left, right = (top + (bottom - top) * row_fractions)[:, :, :, None]
-    blended = (right - left) * column_fractions
-    blended += left
-    return np.log(blended + LEAST_ODDS) if band.softmax_first else blended

@@ -14,7 +14,8 @@ from intarsia.imaging.geo import read_georeference
 from intarsia.imaging.masks import class_counts
 from intarsia.imaging.transforms import resize, resize_mask, scaled_shape
 from intarsia.imaging.write import png_bytes
-from intarsia.inference.decode import CERTAIN, decode
+from intarsia.inference.contested import CERTAIN
+from intarsia.inference.decode import decode
 from intarsia.inference.measure import Row, measure
 from intarsia.inference.objects import Objects, number_objects
 from intarsia.inference.touching import with_touching_objects_apart

@@ -1,5 +1,6 @@
 """Loading timm's networks as feature extractors, and refusing those that cannot serve."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -140,6 +141,7 @@ def _dilates_to(name: str, output_stride: int) -> bool:
     return all(stride in strides for stride in skip_strides(output_stride)) and strides[-1] == output_stride
 
 
+@cache
 def _stage_strides(name: str, output_stride: int | None) -> list[int]:
     """The stride of each of a backbone's stages. There are none if timm cannot build it so."""
     try:

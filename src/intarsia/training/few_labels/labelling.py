@@ -13,7 +13,7 @@ from intarsia.classes import VOID, Array
 from intarsia.imaging.read import read_raster
 from intarsia.imaging.transforms import resize_mask, scaled_shape
 from intarsia.imaging.write import png_bytes
-from intarsia.inference.decode import CERTAIN
+from intarsia.inference.contested import CERTAIN
 from intarsia.inference.prediction import Prediction
 from intarsia.inference.predictor import Model, PredictOptions
 from intarsia.inference.scale import LazyImage
