@@ -32,22 +32,16 @@ def test_decoding_equals_bilinear_upsampling_then_argmax(rows, columns, height, 
 
 
 @pytest.mark.parametrize("softmax_first", [False, True])
-@pytest.mark.parametrize("with_confidence", [False, True])
-def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_first, with_confidence):
+def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_first):
     random = np.random.default_rng(0)
     scores = random.standard_normal((6, 7, 200), np.float32) * 5
     scores[..., 199] = scores[..., 198] = 11  # it wins between the corners, and ties with a later class
     values = torch.tensor(scores).permute(2, 0, 1)[None]
     full = torch.nn.functional.interpolate(values.softmax(1) if softmax_first else values, (83, 61), mode="bilinear")[0]
-    probabilities = full if softmax_first else full.softmax(0)
 
     classes = Classes(tuple(map(str, range(200))), colours=())
-    settings = {"softmax_first": softmax_first, "with_confidence": with_confidence}
-    decoded = decode([scores], (6, 7), (83, 61), classes, Decisions(), **settings)
+    decoded = decode([scores], (6, 7), (83, 61), classes, Decisions(), softmax_first=softmax_first)
     np.testing.assert_array_equal(decoded.mask, full.argmax(0))
-    if with_confidence:
-        inner = np.s_[7:-7, 5:-5]  # the image's corners are uncontested cells
-        np.testing.assert_allclose(decoded.confidence[inner] / 65535, probabilities.amax(0)[inner], atol=0.002)
 
 
 @pytest.mark.parametrize(

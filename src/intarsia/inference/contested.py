@@ -9,8 +9,7 @@ CERTAIN = 65535  # a confidence of 1, as it is kept in uint16
 LEAST_ODDS = 1e-30  # keeps their logarithm finite
 MOST_VALUES_AT_ONCE = 1 << 19
 USUAL_CONTENDERS = 4  # a pixel's winner and its index take as much room as so many classes
-WORTH_NARROWING = 500  # values in a cell that leaving out classes must stand to save, for the search to pay
-NEGLIGIBLE_LOGITS = 12  # below another class: even 250 such classes change a confidence by under 0.002
+WORTH_NARROWING = 2000  # values in a cell that leaving out classes must stand to save, for the search to pay
 
 
 def settle_contested(band: Band, winners: Array, mask: Array, confidence: Array | None) -> None:
@@ -31,9 +30,10 @@ def settle_contested(band: Band, winners: Array, mask: Array, confidence: Array 
     values = softmax(corners) if band.softmax_first else corners
 
     pixels_per_cell = len(rows.pixels) * len(columns.pixels)
+    likely_saving = pixels_per_cell * (corners.shape[-1] - USUAL_CONTENDERS)
     contenders = None
-    if pixels_per_cell * (corners.shape[-1] - USUAL_CONTENDERS) > WORTH_NARROWING:
-        contenders = _contenders(corners, margin=0 if confidence is None else NEGLIGIBLE_LOGITS)
+    if likely_saving > WORTH_NARROWING and confidence is None:  # a confidence depends on every class
+        contenders = _contenders(corners)
         values = np.take_along_axis(values, contenders[None, None], axis=-1)
 
     values_per_cell = pixels_per_cell * max(USUAL_CONTENDERS, values.shape[-1])
@@ -74,16 +74,16 @@ def _corners(band: Band, y: Array, x: Array) -> Array:
     return band.logits.reshape(-1, classes).take(corner_offsets[..., None] + y * width + x, axis=0)
 
 
-def _contenders(corners: Array, margin: float) -> Array:
+def _contenders(corners: Array) -> Array:
     """(cells, some classes): the uint8 classes that may win in each cell, in order, and then others as padding.
 
-    A class that one corner's winner beats by more than `margin` at all four corners loses in every blend of them.
+    A class that one corner's winner beats at all four corners loses in every blend of them.
     """
     corners = corners.reshape(4, *corners.shape[2:])
     cells = np.arange(corners.shape[1])
     is_beaten = np.zeros(corners.shape[1:], bool)
     for winner in corners.argmax(axis=2):
-        is_beaten |= (corners < corners[:, cells, winner, None] - margin).all(axis=0)
+        is_beaten |= (corners < corners[:, cells, winner, None]).all(axis=0)
     most = np.count_nonzero(~is_beaten, axis=1).max()
     return is_beaten.argsort(axis=1, kind="stable")[:, :most].astype(np.uint8)
 
