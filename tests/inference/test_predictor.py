@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from intarsia.classes import Classes
-from intarsia.inference import forward
+from intarsia.inference import contested, forward
 from intarsia.inference.decode import decode
 from intarsia.storage.decisions import Decisions
 
@@ -32,7 +32,8 @@ def test_decoding_equals_bilinear_upsampling_then_argmax(rows, columns, height, 
 
 
 @pytest.mark.parametrize("softmax_first", [False, True])
-def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_first):
+def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_first, monkeypatch):
+    monkeypatch.setattr(contested, "MOST_VALUES_AT_ONCE", 10_000)  # so that there are several chunks
     random = np.random.default_rng(0)
     scores = random.standard_normal((6, 7, 200), np.float32) * 5
     scores[..., 199] = scores[..., 198] = 11  # it wins between the corners, and ties with a later class

@@ -21,11 +21,15 @@ def settle_contested(band: Band, winners: Array, mask: Array, confidence: Array 
         mask: The whole image's classes, in which those cells' pixels are set.
         confidence: Its confidences likewise, if they are wanted.
     """
+    y, x = _contested_cells(band, winners)
+    for cells in _chunks(len(y), values_per_cell=4 * band.logits.shape[2]):
+        _settle(band, y[cells], x[cells], mask, confidence)
+
+
+def _settle(band: Band, y: Array, x: Array, mask: Array, confidence: Array | None) -> None:
+    """Set the pixels of the cells whose top left corners are (y, x)."""
     rows = band.rows
     columns = band.columns
-    y, x = _contested_cells(band, winners)
-    if not len(y):
-        return
     corners = _corners(band, y, x)
     values = softmax(corners) if band.softmax_first else corners
 
@@ -36,10 +40,7 @@ def settle_contested(band: Band, winners: Array, mask: Array, confidence: Array 
         contenders = _contenders(corners)
         values = np.take_along_axis(values, contenders[None, None], axis=-1)
 
-    values_per_cell = pixels_per_cell * max(USUAL_CONTENDERS, values.shape[-1])
-    chunk = max(1, MOST_VALUES_AT_ONCE // values_per_cell)
-    for start in range(0, len(y), chunk):
-        cells = slice(start, start + chunk)
+    for cells in _chunks(len(y), values_per_cell=pixels_per_cell * max(USUAL_CONTENDERS, values.shape[-1])):
         cell_rows = y[cells] + band.first_cell
         cell_columns = x[cells]
         row_fractions = rows.fractions.take(cell_rows, axis=1)
@@ -57,6 +58,11 @@ def settle_contested(band: Band, winners: Array, mask: Array, confidence: Array 
         if confidence is not None:
             blended -= best
             confidence.reshape(-1)[flat_pixels] = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
+
+
+def _chunks(cell_count: int, values_per_cell: int) -> list[slice]:
+    size = max(1, MOST_VALUES_AT_ONCE // values_per_cell)
+    return [slice(start, start + size) for start in range(0, cell_count, size)]
 
 
 def _contested_cells(band: Band, winners: Array) -> tuple[Array, Array]:
