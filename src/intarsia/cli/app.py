@@ -20,6 +20,7 @@ STARTED = time.monotonic()  # `--minutes` counts from here, so that it covers th
 # The numbers of two `mallopt` parameters, from glibc's malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+M_ARENA_MAX = -8
 
 # A number, perhaps after a class's name, which may itself hold commas and equals signs.
 NUMBER = r"\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*(?:,\s*|$)"
@@ -123,6 +124,7 @@ def keep_freed_memory() -> None:
     if mallopt is not None:
         mallopt(M_MMAP_THRESHOLD, 256 * 2**20)  # blocks of up to 256 MiB come from the heap
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)  # the largest C int, so that the heap seldom shrinks
+        mallopt(M_ARENA_MAX, 1)  # one heap for all threads, so that validation reuses what the steps have freed
 
 
 def given(**values: Any) -> dict[str, Any]:
