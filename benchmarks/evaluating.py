@@ -1,7 +1,6 @@
 """What scoring costs beside predicting, and whether the report finds labels that were made wrong."""
 
 import csv
-import shutil
 from argparse import Namespace
 
 import cv2
@@ -36,9 +35,7 @@ def suspects(options: Namespace) -> None:
     """Paint an ellipse of 40 to 100 pixels across, of a class that is not there, into 10 of the 101 masks."""
     found = []
     for seed in range(5):
-        data = shutil.copytree(
-            dataset(options, "camvid"), fresh(options.work / "spoiled"), copy_function=shutil.copyfile
-        )
+        data = dataset(options, "camvid").copy(fresh(options.work / "spoiled"))  # without the read-only modes
         random, masks = np.random.default_rng(seed), sorted((data / "valannot").iterdir())
         for path in (chosen := random.choice(masks, SPOILED, replace=False)):
             mask = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)

@@ -68,7 +68,8 @@ def _configure_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     # By default torch's threads spin so long in waiting for each other that they crawl beside another program.
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # Importing torch makes a million lasting objects, which need not be searched for garbage again and again.
     gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(_skip_last_collection)

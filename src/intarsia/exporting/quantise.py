@@ -65,6 +65,7 @@ def quantise(
     original = Model(card, OnnxRuntimeEngine(content))
     images = calibration_images(original, dataset, train)
     before = validation_scores(original)
+    log.info("In float, %s is %s.", before.headline.label, percent(before.headline.value, 2))
     int8_card = replace(card, precision="int8")
 
     best_score = 0.0
