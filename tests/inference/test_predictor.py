@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import intarsia
 from intarsia.classes import Classes
 from intarsia.inference import contested, forward
 from intarsia.inference.decode import decode
@@ -32,7 +33,7 @@ def test_decoding_equals_bilinear_upsampling_then_argmax(rows, columns, height, 
 
 
 @pytest.mark.parametrize("softmax_first", [False, True])
-def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_first, monkeypatch):
+def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_no_pixel(softmax_first, monkeypatch):
     monkeypatch.setattr(contested, "MOST_VALUES_AT_ONCE", 10_000)  # so that there are several chunks
     random = np.random.default_rng(0)
     scores = random.standard_normal((6, 7, 200), np.float32) * 5
@@ -41,8 +42,12 @@ def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_nothing(softmax_
     full = torch.nn.functional.interpolate(values.softmax(1) if softmax_first else values, (83, 61), mode="bilinear")[0]
 
     classes = Classes(tuple(map(str, range(200))), colours=())
-    decoded = decode([scores], (6, 7), (83, 61), classes, Decisions(), softmax_first=softmax_first)
+    decoded = decode(
+        [scores], (6, 7), (83, 61), classes, Decisions(), softmax_first=softmax_first, with_confidence=True
+    )
     np.testing.assert_array_equal(decoded.mask, full.argmax(0))
+    probabilities = full if softmax_first else full.softmax(0)
+    assert np.abs(decoded.confidence / 65535 - probabilities.amax(0).numpy()).mean() < 0.02
 
 
 @pytest.mark.parametrize(
@@ -79,6 +84,7 @@ def test_paths_pictures_and_arrays_agree(model, tmp_path):
     assert np.mean(expected == MASK) > 0.97
     for source in (turned, str(turned), Image.open(turned), clear, np.asarray(clear), deep):
         np.testing.assert_array_equal(model.predict(source).mask, expected)
+    np.testing.assert_array_equal(next(model.predict(map(Image.open, [turned]))).mask, expected)
 
 
 def test_iterables_are_read_lazily_and_in_order(model):
@@ -86,6 +92,32 @@ def test_iterables_are_read_lazily_and_in_order(model):
     results = list(islice(model.predict(scene(next(taken), (32, 32 + n))[0] for n in count()), 3))
     assert [result.mask.shape[1] for result in results] == [32, 33, 34]
     assert next(taken) < 30
+
+
+@pytest.mark.parametrize("kind", ["array", "tensor", "picture"])
+def test_a_generator_may_reuse_its_buffer(model, kind):
+    images = [scene(seed)[0] for seed in range(8)]
+
+    def frames():
+        array, picture = images[0].copy(), Image.fromarray(images[0])
+        for image in images:
+            array[:] = image
+            picture.paste(Image.fromarray(image))
+            yield {"array": array, "tensor": torch.from_numpy(array).permute(2, 0, 1), "picture": picture}[kind]
+
+    for image, result in zip(images, list(model.predict(frames())), strict=True):
+        np.testing.assert_array_equal(result.image, image)
+        np.testing.assert_array_equal(result.mask, model.predict(image).mask)
+
+
+def test_predict_takes_an_engine_and_a_device(model, tmp_path):
+    photo = save(tmp_path / "photo.png", IMAGE)
+    assert intarsia.load(model, engine="openvino").engine.name == "openvino"
+    assert intarsia.predict(model.file, photo, out=tmp_path / "out", engine="openvino", device="cpu").images == 1
+    with refused("Unknown engine"):
+        intarsia.predict(model, photo, out=tmp_path / "other", engine="tensorrt")
+    with refused("device '0' is not available"):
+        intarsia.predict(model, photo, out=tmp_path / "other", device=0)
 
 
 def test_probabilities_on_request(model):

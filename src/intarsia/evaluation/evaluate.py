@@ -96,7 +96,7 @@ def evaluate(
     elif is_foreign(model):
         loaded = _load_foreign(cast("PathLike", model), engine, device, options, data_options.get("classes"))
     else:
-        loaded = _load(cast("PathLike | Model", model), engine, device, options)
+        loaded = load(cast("PathLike | Model", model), engine=engine, device=device, options=options)
     dataset, selection = _open_split(data, split, [loaded], data_options)
     if is_foreign(model):
         _name_classes_after(dataset, loaded)
@@ -162,8 +162,8 @@ def compare(
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
         **data_options: `format`, `classes` and `void`, as for `open_dataset`.
     """
-    first_model = _load(first, engine, device)
-    second_model = _load(second, engine, device)
+    first_model = load(first, engine=engine, device=device)
+    second_model = load(second, engine=engine, device=device)
     _require_free(out)
     dataset, selection = _open_split(data, split, [first_model, second_model], data_options)
     first_evaluator = model_evaluator(first_model, dataset, selection.candidates)
@@ -178,15 +178,6 @@ def compare(
         with atomic(Path(out).resolve()) as folder:
             write_comparison(folder, comparison)
     return comparison
-
-
-def _load(
-    model: PathLike | Model, engine: str | None, device: str | None, options: Mapping[str, Any] | None = None
-) -> Model:
-    """A model that is already loaded is opened again if an engine or a device is asked for."""
-    if isinstance(model, Model) and model.file and (engine or device):
-        model = model.file
-    return load(model, engine=engine, device=device, options=options)
 
 
 def _load_foreign(

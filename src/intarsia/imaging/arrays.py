@@ -39,6 +39,17 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "detach") and hasattr(value, "numpy")
 
 
+def snapshot(value: Any) -> Any:
+    """A copy of an array, a tensor or a PIL image. Anything else is returned as it is.
+
+    Args:
+        value: What its owner may go on to change.
+    """
+    if is_tensor(value):
+        return value.detach().clone()
+    return value.copy() if isinstance(value, np.ndarray | Image.Image) else value
+
+
 def decoded(value: Any, name: str) -> tuple[Array, Array | None]:
     """The values of an image or a mask, with two or three axes, and their palette if they are indices.
 

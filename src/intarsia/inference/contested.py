@@ -36,15 +36,19 @@ def _settle(band: Band, y: Array, x: Array, mask: Array, confidence: Array | Non
     pixels_per_cell = len(rows.pixels) * len(columns.pixels)
     likely_saving = pixels_per_cell * (corners.shape[-1] - USUAL_CONTENDERS)
     contenders = None
-    if likely_saving > WORTH_NARROWING and confidence is None:  # a confidence depends on every class
+    kept_share = None  # of the probability at each corner, which the contenders have between them
+    if likely_saving > WORTH_NARROWING:
         contenders = _contenders(corners)
         values = np.take_along_axis(values, contenders[None, None], axis=-1)
+        if confidence is not None:
+            kept_share = np.take_along_axis(softmax(corners), contenders[None, None], axis=-1).sum(-1, keepdims=True)
 
     for cells in _chunks(len(y), values_per_cell=pixels_per_cell * max(USUAL_CONTENDERS, values.shape[-1])):
         cell_rows = y[cells] + band.first_cell
         cell_columns = x[cells]
         row_fractions = rows.fractions.take(cell_rows, axis=1)
-        blended = _interpolate(values[:, :, cells], row_fractions, columns.fractions.take(cell_columns, axis=1))
+        column_fractions = columns.fractions.take(cell_columns, axis=1)
+        blended = _interpolate(values[:, :, cells], row_fractions, column_fractions)
         if band.softmax_first:
             blended = np.log(blended + LEAST_ODDS)
 
@@ -57,7 +61,10 @@ def _settle(band: Band, y: Array, x: Array, mask: Array, confidence: Array | Non
         mask.reshape(-1)[flat_pixels] = chosen
         if confidence is not None:
             blended -= best
-            confidence.reshape(-1)[flat_pixels] = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
+            certainty = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
+            if kept_share is not None:  # exact at the corners, and close between them
+                certainty *= _interpolate(kept_share[:, :, cells], row_fractions, column_fractions)[0]
+            confidence.reshape(-1)[flat_pixels] = certainty
 
 
 def _chunks(cell_count: int, values_per_cell: int) -> list[slice]:

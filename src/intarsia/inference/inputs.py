@@ -13,7 +13,7 @@ from PIL import Image
 from intarsia.classes import Array
 from intarsia.data.predicted_files import without_predictions
 from intarsia.errors import FileError, IntarsiaError, list_some
-from intarsia.imaging.arrays import is_tensor, raster_of
+from intarsia.imaging.arrays import is_tensor, raster_of, snapshot
 from intarsia.imaging.raster import Raster
 from intarsia.imaging.read import (
     count_pages,
@@ -178,7 +178,8 @@ def single_images(sources: Source | Iterable[Source]) -> Iterator[Any]:
                 yield item.source
     elif isinstance(sources, Iterable) and not isinstance(sources, bytes):
         for source in sources:
-            yield from single_images(source)
+            # A camera's loop may refill one buffer, while the images before are still being predicted.
+            yield from single_images(source if isinstance(sources, Sequence) else snapshot(source))
     else:
         raise IntarsiaError(f"Cannot predict on a {type(sources).__name__}. Give a path, an array or a PIL image.")
 

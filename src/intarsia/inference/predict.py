@@ -49,6 +49,8 @@ def predict(
     opacity: float = OPACITY,
     legend: bool = True,
     overwrite: bool = False,
+    engine: str | None = None,
+    device: str | None = None,
     classes: GivenClasses | None = None,
     options: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -64,6 +66,8 @@ def predict(
         opacity: The strength of an overlay's tint, from 0 to 1.
         legend: Whether an overlay has a strip below it that names the classes.
         overwrite: Whether to replace earlier results. A file that we did not write, or that was changed, never is.
+        engine: `onnxruntime`, `openvino` or `torch`, as for `load`.
+        device: Where to run, as for `load`.
         classes: For another project's checkpoint, as for `load`.
         options: For another project's checkpoint, as for `load`.
         **settings: The fields of `PredictOptions`.
@@ -76,7 +80,7 @@ def predict(
         if not isinstance(source, int) and os.path.isdir(source):
             require_outside(out, Path(source))
     items = list_inputs(sources)
-    model = load(model, classes=classes, options=options)
+    model = load(model, engine=engine, device=device, classes=classes, options=options)
     items = with_stacks(items, model.card.preprocessing)
 
     style = Style(mask_values, opacity, legend)

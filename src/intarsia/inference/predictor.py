@@ -137,7 +137,8 @@ def load(
     """Open a model for prediction.
 
     Args:
-        model: A run folder, a checkpoint, an exported file or `torchvision:NAME`. A loaded model is returned as it is.
+        model: A run folder, a checkpoint, an exported file or `torchvision:NAME`. A loaded model is returned as it is,
+            or opened again if an engine or a device is named.
         engine: `onnxruntime`, `openvino` or `torch`. By default it is chosen to suit the file and the machine.
         device: Where to run, such as `cpu` or `cuda`. By default a GPU is used if there is one.
         classes: For another project's checkpoint, the names of its classes or a class table file.
@@ -146,6 +147,8 @@ def load(
     if isinstance(model, Model):
         if classes or options:
             raise IntarsiaError("A loaded model has its classes and options already. Give them to `load`.")
+        if model.file and (engine or device):
+            return load(model.file, engine=engine, device=device)
         return model
     file = model_file(model, classes, options)
     card, opened = open_engine(file, engine, device)

@@ -18,14 +18,15 @@ def choose_device(name: str | None) -> torch.device:
         name: A device such as "cpu" or "cuda:1". None chooses CUDA, else Apple's MPS, else the CPU.
     """
     available = _available_kinds()
-    kind, _, index = (name or available[0]).partition(":")
+    wanted = available[0] if name is None else str(name)
+    kind, _, index = wanted.partition(":")
     if kind in available:
         if kind != "cuda":
             return torch.device(kind)
         index = index or os.environ.get("LOCAL_RANK", "0")
         if index.isdecimal() and int(index) < torch.cuda.device_count():
             return torch.device(kind, int(index))
-    raise IntarsiaError(f"The device '{name or kind}' is not available here. Choose from: {', '.join(available)}.")
+    raise IntarsiaError(f"The device '{wanted}' is not available here. Choose from: {', '.join(available)}.")
 
 
 def _available_kinds() -> list[str]:

@@ -229,8 +229,8 @@ def _open_with_torch(file: Path, device: str | None) -> tuple[Card, Engine]:
     from intarsia.storage.checkpoint import read_network
     from intarsia.utils.devices import choose_device, torch_memory_errors
 
-    card, module = read_network(file)
     chosen = choose_device(device)
+    card, module = read_network(file)
     try:
         with torch_memory_errors():
             return card, TorchEngine(module, chosen)
