@@ -147,7 +147,7 @@ def load(
     if isinstance(model, Model):
         if classes or options:
             raise IntarsiaError("A loaded model has its classes and options already. Give them to `load`.")
-        if model.file and (engine or device):
+        if model.file and (engine is not None or device is not None):
             return load(model.file, engine=engine, device=device)
         return model
     file = model_file(model, classes, options)
