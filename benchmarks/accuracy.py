@@ -28,6 +28,7 @@ def show_peer(options: Namespace, name: str) -> None:
 def short(options: Namespace) -> None:
     for seed in SEEDS:
         show_ours(options, "camvid", 5, seed=seed)
+    show_ours(options, "camvid", 5, "unpruned", "--option prune=0")
     show_ours(options, "tile", 5)
     for name in CLASSES:
         show_ours(options, name, 5, "unet", "--model unet")
