@@ -42,12 +42,17 @@ def test_leaving_out_the_classes_that_cannot_win_a_cell_changes_no_pixel(softmax
     full = torch.nn.functional.interpolate(values.softmax(1) if softmax_first else values, (83, 61), mode="bilinear")[0]
 
     classes = Classes(tuple(map(str, range(200))), colours=())
-    decoded = decode(
-        [scores], (6, 7), (83, 61), classes, Decisions(), softmax_first=softmax_first, with_confidence=True
-    )
+    decoded = decode([scores], (6, 7), (83, 61), classes, Decisions(), softmax_first=softmax_first)
     np.testing.assert_array_equal(decoded.mask, full.argmax(0))
-    probabilities = full if softmax_first else full.softmax(0)
-    assert np.abs(decoded.confidence / 65535 - probabilities.amax(0).numpy()).mean() < 0.02
+
+
+def test_the_confidence_across_an_edge_counts_every_class():
+    scores = np.zeros((1, 2, 150), np.float32)
+    scores[0, 0, 0] = scores[0, 1, 1] = 6
+    full = torch.nn.functional.interpolate(torch.tensor(scores).permute(2, 0, 1)[None], (32, 64), mode="bilinear")[0]
+    classes = Classes(tuple(map(str, range(150))), colours=())
+    decoded = decode([scores], (1, 2), (32, 64), classes, Decisions(), with_confidence=True)
+    np.testing.assert_allclose(decoded.confidence / 65535, full.softmax(0).amax(0), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +99,7 @@ def test_iterables_are_read_lazily_and_in_order(model):
     assert next(taken) < 30
 
 
-@pytest.mark.parametrize("kind", ["array", "tensor", "picture"])
+@pytest.mark.parametrize("kind", ["array", "tensor", "picture", "list"])
 def test_a_generator_may_reuse_its_buffer(model, kind):
     images = [scene(seed)[0] for seed in range(8)]
 
@@ -103,16 +108,27 @@ def test_a_generator_may_reuse_its_buffer(model, kind):
         for image in images:
             array[:] = image
             picture.paste(Image.fromarray(image))
-            yield {"array": array, "tensor": torch.from_numpy(array).permute(2, 0, 1), "picture": picture}[kind]
+            tensor = torch.from_numpy(array).permute(2, 0, 1)
+            yield {"array": array, "tensor": tensor, "picture": picture, "list": [array]}[kind]
 
     for image, result in zip(images, list(model.predict(frames())), strict=True):
         np.testing.assert_array_equal(result.image, image)
         np.testing.assert_array_equal(result.mask, model.predict(image).mask)
 
 
+def test_a_truncated_picture_is_refused_in_its_turn(model, tmp_path):
+    good = save(tmp_path / "good.png", IMAGE)
+    (cut := tmp_path / "cut.png").write_bytes(good.read_bytes()[:200])
+    results = model.predict(map(Image.open, [good] * 5 + [cut]))
+    assert len(list(islice(results, 5))) == 5
+    with refused("cannot be read"):
+        next(results)
+
+
 def test_predict_takes_an_engine_and_a_device(model, tmp_path):
     photo = save(tmp_path / "photo.png", IMAGE)
     assert intarsia.load(model, engine="openvino").engine.name == "openvino"
+    assert intarsia.load(model, engine="openvino", device=torch.device("cpu")).engine.name == "openvino"
     assert intarsia.predict(model.file, photo, out=tmp_path / "out", engine="openvino", device="cpu").images == 1
     with refused("Unknown engine"):
         intarsia.predict(model, photo, out=tmp_path / "other", engine="tensorrt")

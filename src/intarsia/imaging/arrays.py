@@ -1,6 +1,7 @@
 """Images and masks that a program holds: NumPy arrays, torch tensors and PIL images. torch is never imported."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -40,14 +41,19 @@ def is_tensor(value: object) -> bool:
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of an array, a tensor or a PIL image. Anything else is returned as it is.
+    """A copy of an array, a tensor or a PIL image, or of a list of them. Anything else is returned as it is.
 
     Args:
         value: What its owner may go on to change.
     """
     if is_tensor(value):
         return value.detach().clone()
-    return value.copy() if isinstance(value, np.ndarray | Image.Image) else value
+    if isinstance(value, list) or type(value) is tuple:
+        return [snapshot(item) for item in value]
+    if isinstance(value, np.ndarray | Image.Image):
+        with suppress(OSError):  # a picture that cannot be read is reported when its turn comes
+            return value.copy()
+    return value
 
 
 def decoded(value: Any, name: str) -> tuple[Array, Array | None]:
@@ -58,7 +64,10 @@ def decoded(value: Any, name: str) -> tuple[Array, Array | None]:
         name: What messages call it.
     """
     if isinstance(value, Image.Image):
-        values, palette = picture_values(value)
+        try:
+            values, palette = picture_values(value)
+        except OSError as error:
+            raise FileError(name, f"cannot be read: {error}.") from None
         return upright(values, orientation_of(value)), palette
     if is_tensor(value):
         value = value.detach().cpu()

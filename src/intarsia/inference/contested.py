@@ -36,12 +36,9 @@ def _settle(band: Band, y: Array, x: Array, mask: Array, confidence: Array | Non
     pixels_per_cell = len(rows.pixels) * len(columns.pixels)
     likely_saving = pixels_per_cell * (corners.shape[-1] - USUAL_CONTENDERS)
     contenders = None
-    kept_share = None  # of the probability at each corner, which the contenders have between them
-    if likely_saving > WORTH_NARROWING:
+    if likely_saving > WORTH_NARROWING and confidence is None:  # a confidence depends on every class
         contenders = _contenders(corners)
         values = np.take_along_axis(values, contenders[None, None], axis=-1)
-        if confidence is not None:
-            kept_share = np.take_along_axis(softmax(corners), contenders[None, None], axis=-1).sum(-1, keepdims=True)
 
     for cells in _chunks(len(y), values_per_cell=pixels_per_cell * max(USUAL_CONTENDERS, values.shape[-1])):
         cell_rows = y[cells] + band.first_cell
@@ -61,10 +58,7 @@ def _settle(band: Band, y: Array, x: Array, mask: Array, confidence: Array | Non
         mask.reshape(-1)[flat_pixels] = chosen
         if confidence is not None:
             blended -= best
-            certainty = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
-            if kept_share is not None:  # exact at the corners, and close between them
-                certainty *= _interpolate(kept_share[:, :, cells], row_fractions, column_fractions)[0]
-            confidence.reshape(-1)[flat_pixels] = certainty
+            confidence.reshape(-1)[flat_pixels] = CERTAIN / np.exp(blended, out=blended).sum(axis=0)
 
 
 def _chunks(cell_count: int, values_per_cell: int) -> list[slice]:

@@ -43,7 +43,7 @@ def open_engine(file: Path, engine: str | None = None, device: str | None = None
     """
     if engine is not None:
         require_choice("engine", engine, ENGINES)
-    wants_gpu = device not in (None, "cpu")
+    wants_gpu = device is not None and str(device) != "cpu"
     if wants_gpu and engine not in (None, "torch"):
         raise IntarsiaError(f"The {engine} engine runs on the CPU. Leave out --device, or use --engine torch.")
     if engine == "torch" or wants_gpu or (engine is None and is_checkpoint(file)):
